@@ -1,0 +1,1 @@
+"""Online click prediction on Kafka with FTRL-Proximal."""

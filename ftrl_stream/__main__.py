@@ -1,0 +1,3 @@
+from ftrl_stream.cli import main
+
+main(prog_name="ftrl-stream")

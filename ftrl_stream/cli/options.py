@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ftrl_stream.config import load_settings
+from ftrl_stream.config.units import parse_duration, parse_time
+
+
+class _Parsed(click.ParamType[int]):
+    def __init__(self, name: str, parse: Callable[[object], int]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            self.fail(f"{value!r}: {error}.", param, ctx)
+
+
+TIME = _Parsed("time", parse_time)
+DURATION = _Parsed("duration", parse_duration)
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `-c` and `--set`, and call `command` with the loaded `Settings` as its first argument."""
+
+    @click.option("-c", "--config", type=INPUT_FILE, help="A TOML file of settings.")
+    @click.option("--set", "flags", multiple=True, metavar="SECTION.KEY=VALUE", help="Change one setting.")
+    @functools.wraps(command)
+    def run(config: Path | None, flags: tuple[str, ...], **options: Any) -> None:
+        from ftrl_stream.monitoring.logs import log_to_stderr
+
+        settings = load_settings(config, os.environ, flags)
+        log_to_stderr()
+        command(settings, **options)
+
+    return run

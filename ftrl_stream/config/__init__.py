@@ -1,0 +1,28 @@
+"""Typed settings, and how they are read from a file, the environment and flags."""
+
+from ftrl_stream.config.loading import load_settings, parse_settings
+from ftrl_stream.config.settings import (
+    ClickSettings,
+    FeatureSettings,
+    FeatureSpec,
+    ImpressionSettings,
+    JoinSettings,
+    KafkaSettings,
+    ModelSettings,
+    Settings,
+    StreamSettings,
+)
+
+__all__ = [
+    "ClickSettings",
+    "FeatureSettings",
+    "FeatureSpec",
+    "ImpressionSettings",
+    "JoinSettings",
+    "KafkaSettings",
+    "ModelSettings",
+    "Settings",
+    "StreamSettings",
+    "load_settings",
+    "parse_settings",
+]

@@ -1,0 +1,135 @@
+"""Merges the settings file, the environment and flags, and says what is wrong with them."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_origin, get_type_hints
+
+import msgspec
+
+from ftrl_stream.config.settings import Settings, Written
+from ftrl_stream.errors import SettingsError
+
+Tables = dict[str, dict[str, Any]]
+
+
+class _Key(NamedTuple):
+    type: Any
+    written: Written | None
+
+    @property
+    def is_table(self) -> bool:
+        return get_origin(self.type) is dict
+
+
+def _known_keys() -> Iterator[tuple[str, _Key]]:
+    for section in msgspec.structs.fields(Settings):
+        hints = get_type_hints(section.type, include_extras=True)
+        for field in msgspec.structs.fields(section.type):
+            marks = getattr(hints[field.name], "__metadata__", ())
+            written = next((mark for mark in marks if isinstance(mark, Written)), None)
+            yield f"{section.name}.{field.encode_name}", _Key(field.type, written)
+
+
+KEYS = dict(_known_keys())
+
+
+def load_settings(file: Path | None, environment: Mapping[str, str], flags: Iterable[str] = ()) -> Settings:
+    """Flags (`section.key=value`) beat the environment, which beats the file. Raises `SettingsError`."""
+    tables: Tables = {}
+    for name, value in _flatten(_read(file) if file else {}):
+        _assign(tables, name, value)
+    for variable, text in environment.items():
+        if variable.startswith("FTRL_") and "__" in variable:
+            _assign_text(tables, _name_of_variable(variable), text)
+    for flag in flags:
+        name, equals, text = flag.partition("=")
+        if not equals:
+            raise SettingsError(f'--set {name} has no value. Write it as "--set section.key=value".')
+        _assign_text(tables, name.strip(), text.strip())
+    return _build(tables)
+
+
+def parse_settings(values: Mapping[str, Any]) -> Settings:
+    """Settings from nested tables or dotted names, with values as a file has them."""
+    tables: Tables = {}
+    for name, value in _flatten(values):
+        _assign(tables, name, value)
+    return _build(tables)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"Cannot read the settings file {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise SettingsError(f"{file} is not TOML in UTF-8: {error}.") from None
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted names, so that `ad.id = "log"` means the same with and without quotes."""
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _name_of_variable(variable: str) -> str:
+    section, key, *entry = variable.removeprefix("FTRL_").split("__")
+    name = f"{section}.{key}".lower()
+    if name == "kafka.client":
+        # A shell allows no dots in a variable's name, and librdkafka's names are full of them.
+        entry = [part.lower().replace("_", ".") for part in entry]
+    return ".".join([name, *entry])
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The known key that `name` starts with and, if that key is a table, the entry in it."""
+    parts = name.split(".", 2)
+    key, entry = ".".join(parts[:2]).lower(), "".join(parts[2:])
+    if key not in KEYS or (entry and not KEYS[key].is_table):
+        same_ending = [known for known in KEYS if known.partition(".")[2] == parts[-1].lower()]
+        nearest = difflib.get_close_matches(key, same_ending or KEYS, n=1, cutoff=0)[0]
+        raise SettingsError(f'There is no setting "{name}". Did you mean "{nearest}"?')
+    return key, entry
+
+
+def _assign_text(tables: Tables, name: str, text: str) -> None:
+    """Text is read as a TOML value if it is a list, a table or in quotes, and else by its key's type."""
+    key, entry = _split(name)
+    value: Any = text
+    if text[:1] in ("[", "{", '"', "'") and not (key == "kafka.client" and entry):
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            if not key.endswith(".listen"):
+                raise SettingsError(f'{name} is no TOML value. Write a list as ["a", "b"].') from None
+    for full_name, item in _flatten({name: value}):
+        _assign(tables, full_name, item)
+
+
+def _assign(tables: Tables, name: str, value: Any) -> None:
+    key, entry = _split(name)
+    expected = KEYS[key]
+    try:
+        written = expected.written.parse(value) if expected.written else value
+        parsed = msgspec.convert({entry: written} if entry else written, expected.type, strict=False)
+    except ValueError as error:
+        # The client's settings hold passwords.
+        shown = "" if key == "kafka.client" else f" = {value!r}"
+        cause = str(error).partition(" - at `$")[0]
+        raise SettingsError(f"{name}{shown} is not valid: {cause}.") from None
+    section, field = key.split(".")
+    table = tables.setdefault(section, {})
+    table[field] = table.get(field, {}) | parsed if entry else parsed
+
+
+def _build(tables: Tables) -> Settings:
+    try:
+        return msgspec.convert(tables, Settings)
+    except msgspec.ValidationError as error:
+        cause, _, section = str(error).removesuffix("`").partition(" - at `$.")
+        raise SettingsError(f"In [{section}], {cause}." if section else f"{cause}.") from None

@@ -1,0 +1,147 @@
+"""Every setting, with its type, its bounds and its default."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from ftrl_stream.config.units import parse_address, parse_duration, parse_time
+
+
+@dataclass(frozen=True)
+class Written:
+    """Marks a setting that users write in another form than the program holds."""
+
+    parse: Callable[[Any], object]
+
+
+def _parse_names(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _parse_spans(value: Any) -> list[tuple[int, int]]:
+    if not isinstance(value, list) or any(not isinstance(pair, list) or len(pair) != 2 for pair in value):
+        raise ValueError('write pairs of times, such as [["2026-01-31T10:00Z", "2026-01-31T12:00Z"]]')
+    spans = [(parse_time(start), parse_time(end)) for start, end in value]
+    if any(start >= end for start, end in spans):
+        raise ValueError("the first time of each pair must be before the second")
+    return spans
+
+
+Duration = Annotated[int, Written(parse_duration)]
+Period = Annotated[int, Meta(gt=0), Written(parse_duration)]
+Address = Annotated[tuple[str, int], Written(parse_address)]
+Name = Annotated[str, Meta(min_length=1)]
+Names = Annotated[tuple[Name, ...], Meta(min_length=1), Written(_parse_names)]
+Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$", max_length=230)]
+Penalty = Annotated[float, Meta(ge=0, le=1e12)]
+Scalar = str | bool | int | float
+Kind = Literal["category", "log", "numeric", "text", "ignore"] | tuple[float, ...]
+
+
+class Section(Struct, frozen=True, kw_only=True, rename=lambda name: name.removesuffix("_ms")):
+    """A table of settings. What the code calls `window_ms`, users write as `window = "10m"`."""
+
+
+class KafkaSettings(Section, frozen=True):
+    bootstrap_servers: Name = "localhost:9092"
+    client: dict[str, Scalar] = {}
+
+
+class StreamSettings(Section, frozen=True):
+    topic: Topic
+    id_field: Names = ("impression_id",)
+    time_field: Name = "timestamp"
+    time_format: Name | None = None
+    where: dict[str, Scalar] = {}
+
+    def __post_init__(self) -> None:
+        if self.time_format not in (None, "s", "ms", "us", "µs", "ns") and "%" not in self.time_format:
+            raise ValueError('time_format must be s, ms, us, ns or a pattern such as "%d/%m/%Y %H:%M"')
+
+
+class ImpressionSettings(StreamSettings, frozen=True):
+    topic: Topic = "impressions"
+
+
+class ClickSettings(StreamSettings, frozen=True):
+    topic: Topic = "clicks"
+
+
+class JoinSettings(Section, frozen=True):
+    window_ms: Period = 600_000
+    grace_ms: Duration = 10_000
+    lateness_ms: Duration = 120_000
+    ahead_ms: Duration = 3_600_000
+    idle_ms: Period = 30_000
+    exclude: Annotated[tuple[tuple[int, int], ...], Written(_parse_spans)] = ()
+    max_held: Annotated[int, Meta(gt=0, le=10**9)] = 30_000_000
+
+
+class FeatureSettings(Section, frozen=True):
+    bits: Annotated[int, Meta(ge=1, le=28)] = 22
+    signed: bool = True
+    include: Names = ("*",)
+    crosses: tuple[tuple[Name, Name], ...] = ()
+    fields: dict[str, Kind] = {}
+
+    def __post_init__(self) -> None:
+        for name, kind in self.fields.items():
+            if isinstance(kind, tuple) and not (kind and all(low < high for low, high in pairwise(kind))):
+                raise ValueError(f'the bucket edges of "{name}" must be a list of rising numbers')
+
+
+class ModelSettings(Section, frozen=True):
+    name: Topic = "ctr"
+    alpha: Annotated[float, Meta(ge=1e-12, le=1e6)] = 0.1
+    beta: Penalty = 1.0
+    l1: Penalty = 1.0
+    l2: Penalty = 1.0
+    keep_negatives: Annotated[float, Meta(ge=1e-6, le=1)] = 1.0
+
+
+class SnapshotSettings(Section, frozen=True):
+    every_ms: Period = 5_000
+
+
+class CheckpointSettings(Section, frozen=True):
+    every_ms: Period = 60_000
+
+
+class MetricsSettings(Section, frozen=True):
+    listen: Address = ("127.0.0.1", 9464)
+
+
+class ServeSettings(Section, frozen=True):
+    listen: Address = ("127.0.0.1", 8080)
+
+
+class FeatureSpec(Struct, frozen=True):
+    """All that decides which slots an event gives. It travels with every snapshot and checkpoint."""
+
+    features: FeatureSettings
+    reserved: tuple[str, ...]  # the fields that are the ID, the time or the label, and so no features
+
+
+class Settings(Section, frozen=True):
+    kafka: KafkaSettings = KafkaSettings()
+    impressions: ImpressionSettings = ImpressionSettings()
+    clicks: ClickSettings = ClickSettings()
+    join: JoinSettings = JoinSettings()
+    features: FeatureSettings = FeatureSettings()
+    model: ModelSettings = ModelSettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    serve: ServeSettings = ServeSettings()
+
+    def __post_init__(self) -> None:
+        if len(self.impressions.id_field) != len(self.clicks.id_field):
+            raise ValueError("impressions.id_field and clicks.id_field must name equally many fields")
+
+    def feature_spec(self, label_field: str | None = None) -> FeatureSpec:
+        id_field = self.impressions.id_field
+        names = [id_field[0] if len(id_field) == 1 else None, self.impressions.time_field, label_field]
+        return FeatureSpec(self.features, tuple(name for name in names if name))

@@ -1,0 +1,1 @@
+"""Files and byte layouts: events in, snapshots and checkpoints out."""

@@ -1,0 +1,63 @@
+"""The envelope of snapshots, checkpoints and saved models.
+
+    "FTRL" | kind (4 bytes) | format (uint32, little-endian) | Zstandard(MessagePack) | SHA-256 of all that
+
+An array is a MessagePack pair: its NumPy type string, such as "<f4", and its bytes.
+"""
+
+import hashlib
+import struct
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+import zstandard
+
+from ftrl_stream.errors import CorruptError, FtrlError
+from ftrl_stream.events import Array
+
+Content = TypeVar("Content")
+
+_MAGIC = b"FTRL"
+_HEADER = struct.Struct("<4s4sI")
+_CHECKSUM_BYTES = 32
+
+
+class Envelope(NamedTuple):
+    name: str
+    kind: bytes
+    format: int
+
+    def pack(self, content: object) -> bytes:
+        body = zstandard.compress(msgspec.msgpack.encode(content, enc_hook=_encode_array), level=1)
+        signed = _HEADER.pack(_MAGIC, self.kind, self.format) + body
+        return signed + hashlib.sha256(signed).digest()
+
+    def unpack(self, data: bytes, content_type: type[Content]) -> Content:
+        """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours."""
+        if len(data) < _HEADER.size + _CHECKSUM_BYTES or not data.startswith(_MAGIC + self.kind):
+            raise CorruptError(f"This is not a {self.name} of ftrl-stream.")
+        signed = memoryview(data)[:-_CHECKSUM_BYTES]
+        if hashlib.sha256(signed).digest() != data[-_CHECKSUM_BYTES:]:
+            raise CorruptError(f"The {self.name} is damaged or cut short: its checksum does not match.")
+        if (found := _HEADER.unpack_from(data)[2]) > self.format:
+            raise FtrlError(
+                f"The {self.name} has format {found}, and this release reads up to format {self.format}.\n"
+                "Upgrade ftrl-stream."
+            )
+        try:
+            body = zstandard.ZstdDecompressor().decompressobj().decompress(signed[_HEADER.size :])
+            return msgspec.msgpack.decode(body, type=content_type, dec_hook=_decode_array)
+        except (zstandard.ZstdError, ValueError, RecursionError) as error:
+            raise CorruptError(f"The {self.name} cannot be read: {error}.") from None
+
+
+def _encode_array(array: Array) -> tuple[str, memoryview]:
+    return array.dtype.str, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _decode_array(_type: type, pair: Any) -> Array:
+    dtype, data = msgspec.convert(pair, tuple[str, bytes])
+    if dtype not in ("|u1", "|b1", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"):
+        raise ValueError(f"unknown array type {dtype!r}")
+    return np.frombuffer(data, dtype).copy()

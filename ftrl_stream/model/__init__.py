@@ -1,0 +1,1 @@
+"""The learner, the weights that it yields, and measures of their quality."""

@@ -1,0 +1,1 @@
+"""Replicas, in process and over HTTP."""

@@ -1,0 +1,1 @@
+"""The one pipeline behind train, replay and demo."""
