@@ -1,0 +1,92 @@
+"""Fixtures that give tests a real Apache Kafka."""
+
+import os
+import shutil
+from contextlib import ExitStack, contextmanager, nullcontext
+
+import docker
+import pytest
+
+from tests.broker import ONE_NODE, START_TIMEOUT_S, Broker, free_port
+from tests.topics import Kafka
+
+KAFKA_IMAGE = "apache/kafka:4.1.2"
+
+
+def pytest_configure(config):
+    """Start one broker for all of pytest-xdist's workers, which inherit the environment."""
+    if config.getoption("numprocesses") and (broker := _any_broker()):
+        running = ExitStack()
+        config.add_cleanup(running.close)
+        os.environ["FTRL_TEST_KAFKA"] = running.enter_context(broker)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """The cluster that all tests share. Use unique names on it, and never stop it."""
+    with _any_broker() or _missing("Docker, or Java 17 and Maven, or set FTRL_TEST_KAFKA") as address:
+        yield Kafka(address)
+
+
+@pytest.fixture(scope="session")
+def broker_class():
+    """`Broker`, for a test that starts one with settings of its own."""
+    return Broker if _has_java() else _missing("Java 17 and Maven")
+
+
+@pytest.fixture
+def own_kafka(broker_class):
+    """A cluster for one test, which may call `own_kafka.broker.stop()`, `start()` and `restart()`."""
+    with broker_class() as broker:
+        yield Kafka(broker.address, broker)
+
+
+def _missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs Kafka: install {what}.")
+
+
+def _any_broker():
+    """A context that runs a broker and gives its address, or None if this machine cannot have one."""
+    if address := os.environ.get("FTRL_TEST_KAFKA"):
+        return nullcontext(address)
+    if _has_docker():
+        return _container()
+    return _jars() if _has_java() else None
+
+
+def _has_java():
+    return shutil.which("java") and shutil.which("mvn")
+
+
+def _has_docker():
+    try:
+        return docker.from_env(timeout=5).ping()
+    except docker.errors.DockerException:
+        return False
+
+
+@contextmanager
+def _jars():
+    with Broker() as broker:
+        yield broker.address
+
+
+@contextmanager
+def _container():
+    from testcontainers.core.container import DockerContainer
+    from testcontainers.core.wait_strategies import LogMessageWaitStrategy
+
+    port = free_port()
+    settings = ONE_NODE | {
+        "listeners": "PLAINTEXT://:9092,CONTROLLER://:9093,INSIDE://:9094",
+        # The broker's own requests cannot use the host's port.
+        "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port},INSIDE://localhost:9094",
+        "inter.broker.listener.name": "INSIDE",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT",
+        "controller.quorum.voters": "1@localhost:9093",
+    }
+    environment = {f"KAFKA_{key.upper().replace('.', '_')}": str(value) for key, value in settings.items()}
+    started = LogMessageWaitStrategy("Kafka Server started").with_startup_timeout(START_TIMEOUT_S)
+    container = DockerContainer(KAFKA_IMAGE, env=environment).with_bind_ports(9092, ("127.0.0.1", port))
+    with container.waiting_for(started):
+        yield f"127.0.0.1:{port}"
