@@ -1,0 +1,74 @@
+"""What training needs to go on. A saved model is a checkpoint in a file."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from ftrl_stream.config import ClickSettings, FeatureSpec, ImpressionSettings, JoinSettings, ModelSettings
+from ftrl_stream.errors import CorruptError
+from ftrl_stream.formats.codec import Envelope
+from ftrl_stream.join.core import JoinState
+from ftrl_stream.join.trail import Position
+from ftrl_stream.model.ftrl import FtrlState
+from ftrl_stream.model.quality import Quality
+from ftrl_stream.model.snapshot import Snapshot
+
+CHECKPOINT = Envelope("checkpoint", b"CKPT", format=1)
+
+
+class TopicPosition(Struct):
+    topic_id: str | None  # tells a re-created topic from the one that these offsets belong to
+    partitions: dict[int, Position]
+
+
+class Place(Struct):
+    """Where in the streams the model stands. One that was learned from files has no positions."""
+
+    impressions: ImpressionSettings
+    clicks: ClickSettings
+    settings: JoinSettings
+    join: JoinState
+    positions: tuple[TopicPosition, TopicPosition] | None  # of the impressions and of the clicks
+
+
+class Checkpoint(Struct):
+    spec: FeatureSpec
+    settings: ModelSettings
+    model: FtrlState
+    quality: Quality
+    field_means: dict[str, float]
+    downsampled: int = 0
+    place: Place | None = None  # none after labelled rows
+
+    def snapshot(self) -> Snapshot:
+        weights = self.model.weights(self.settings)
+        return Snapshot(self.spec, weights, self.field_means, self.quality.examples, self.quality.newest_ms)
+
+
+def decode_checkpoint(data: bytes) -> Checkpoint:
+    """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours."""
+    checkpoint = CHECKPOINT.unpack(data, Checkpoint)
+    model = checkpoint.model
+    if not len(model.slots) == len(model.z) == len(model.n) or (
+        model.slots.max(initial=0) > 2**checkpoint.spec.features.bits
+    ):
+        raise CorruptError("The checkpoint's slots do not fit its features.")
+    return checkpoint
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        return decode_checkpoint(path.read_bytes())
+    except CorruptError as error:
+        raise CorruptError(f"{path}: {error}") from None
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    """A crash leaves the old file or the new one, and never half of either."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    with draft.open("wb") as file:
+        file.write(CHECKPOINT.pack(checkpoint))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,93 @@
+"""The clicks of one window, by ID."""
+
+import numpy as np
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import Array
+from ftrl_stream.jit import kernel
+from ftrl_stream.join.id_table import EMPTY, IdTable, place_of
+
+CLICK = np.dtype(
+    [
+        ("id_hash", np.uint64),
+        ("time_ms", np.int64),
+        ("turn_ms", np.int64),
+        ("earlier", np.int32),  # the click before it with the same ID, or -1
+        ("counted", np.bool_),  # whether the books know its fate
+    ],
+    align=True,
+)
+
+
+class ClickTable:
+    def __init__(self, settings: JoinSettings) -> None:
+        self._settings = settings
+        self._clicks = np.empty(0, CLICK)
+        self._count = 0
+        self._latest = IdTable()
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def clicks(self) -> Array:
+        return self._clicks[: self._count]
+
+    def add(self, rows: Array, counted: Array) -> None:
+        start, end = self._count, self._count + len(rows)
+        if end > len(self._clicks):
+            self._clicks, known = np.empty(end + end // 2, CLICK), self.clicks
+            self._clicks[:start] = known
+        added = self._clicks[start:end]
+        for column in ("id_hash", "time_ms", "turn_ms"):
+            added[column] = rows[column]
+        added["counted"] = counted
+        self._link(start, end)
+
+    def label(self, rows: Array) -> int:
+        """Label the impressions that are not dropped. Returns how many clicks matched for the first time."""
+        reach_ms = (self._settings.grace_ms, self._settings.window_ms)
+        return _label(self._latest.entries, self._clicks, rows, reach_ms)
+
+    def expire(self, before_ms: int) -> int:
+        """Forget the clicks stamped before `before_ms`. Returns how many of them never matched."""
+        old = self.clicks["time_ms"] < before_ms
+        unmatched = int(np.count_nonzero(old & ~self.clicks["counted"]))
+        if old.any():
+            self._clicks, self._latest = self.clicks.compress(~old), IdTable()
+            self._link(0, len(self._clicks))
+        return unmatched
+
+    def _link(self, start: int, end: int) -> None:
+        self._latest.reserve(end - start)
+        _link(self._latest.entries, self._clicks[:end], start)
+        self._count = end
+
+
+@kernel
+def _link(entries: Array, clicks: Array, start: int) -> None:
+    for index in range(start, len(clicks)):
+        entry = entries[place_of(entries, clicks, index)]
+        clicks[index]["earlier"] = -1 if entry["value"] == EMPTY else entry["value"]
+        entry["id_hash"], entry["value"] = clicks[index]["id_hash"], index
+
+
+@kernel
+def _label(entries: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int]) -> int:
+    grace_ms, window_ms = reach_ms
+    matched = 0
+    for index in range(len(rows)):
+        row = rows[index]
+        link = entries[place_of(entries, rows, index)]["value"]
+        while link >= 0 and not row["reason"]:
+            click = clicks[link]
+            # A click's turn is past the window if its stamp is, or if its partition's clock was by a grace.
+            if (
+                row["time_ms"] - grace_ms <= click["time_ms"]
+                and click["turn_ms"] <= row["time_ms"] + window_ms
+            ):
+                row["label"] = 1
+                matched += not click["counted"]
+                click["counted"] = True
+            link = click["earlier"]
+    return matched

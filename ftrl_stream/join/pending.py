@@ -1,0 +1,84 @@
+"""Impressions that wait for their turn, and the order in which they leave."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ftrl_stream.events import Array, Events
+from ftrl_stream.jit import kernel
+
+
+class Pending:
+    """A heap of sorted runs, so that taking impressions out costs nothing for those that stay."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[int, int, Array, Events]] = []
+        self._arrivals = itertools.count()
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, impressions: Events) -> None:
+        turns_ms = impressions.rows["turn_ms"].copy()
+        if (turns_ms[1:] < turns_ms[:-1]).any():
+            order = turns_ms.argsort()
+            turns_ms, impressions = turns_ms.take(order), impressions.take(order)
+        self._count += len(impressions)
+        self._push(turns_ms, impressions)
+
+    def take(self, before_ms: int) -> Events:
+        """Remove the impressions whose turn is before `before_ms`, and return them in learning order."""
+        due = Events.concatenate(list(self._pop(before_ms)))
+        self._count -= len(due)
+        return due.take(learning_order(due))
+
+    def _pop(self, before_ms: int) -> Iterator[Events]:
+        while self._runs and self._runs[0][0] < before_ms:
+            _, _, turns_ms, run = heapq.heappop(self._runs)
+            cut = int(turns_ms.searchsorted(before_ms))
+            yield run.take(slice(cut))
+            turns_ms, rest = turns_ms[cut:], run.take(slice(cut, None))
+            # One stamp far ahead must not keep its whole batch in memory.
+            if 0 < len(rest) * 16 < len(run):
+                turns_ms, rest = turns_ms.copy(), Events.concatenate([rest])
+            self._push(turns_ms, rest)
+
+    def _push(self, turns_ms: Array, run: Events) -> None:
+        if len(run):
+            heapq.heappush(self._runs, (int(turns_ms[0]), next(self._arrivals), turns_ms, run))
+
+
+def learning_order(events: Events) -> Array:
+    """The indexes that sort `events` by turn, then ID hash, then time, then content."""
+    if len(events) < 2:
+        return np.arange(len(events))
+    # One sort of one number nearly always decides: the turn, and as much of the hash as fits below it.
+    rows = events.rows
+    turns_ms = (rows["turn_ms"] - rows["turn_ms"].min()).astype(np.uint64)
+    turn_bits = max(int(turns_ms.max()).bit_length(), 1)
+    keys = (turns_ms << np.uint64(64 - turn_bits)) | (rows["id_hash"] >> np.uint64(turn_bits))
+    order = keys.argsort()
+    keys = keys.take(order)
+    same = keys[1:] == keys[:-1]
+    if same.any():
+        places = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        tied, contents = rows.take(order[places]), np.empty(len(places), np.uint64)
+        _hash_contents(tied, events.hashes, events.values, contents)
+        order[places] = order[places][
+            np.lexsort((contents, tied["time_ms"], tied["id_hash"], tied["turn_ms"]))
+        ]
+    return order
+
+
+@kernel
+def _hash_contents(rows: Array, hashes: Array, values: Array, contents: Array) -> None:
+    for index in range(len(rows)):
+        content = np.uint64(0)
+        for token in range(rows[index]["token_start"], rows[index]["token_end"]):
+            x = np.float64(values[token] if len(values) else 1.0)
+            content = (content ^ np.uint64(hashes[token]) ^ x.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            content ^= content >> np.uint64(32)
+        contents[index] = content

@@ -1,0 +1,107 @@
+"""Progressive measures: every example is scored before it is learned."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from ftrl_stream.events import BEGINNING, Array, Events
+from ftrl_stream.jit import kernel
+
+RECENT_SECONDS = 3600
+
+# AUC comes from a histogram of logits, so that its memory is fixed. Scores in one bin count as tied.
+_BINS = 2**14
+_BINNED_LOGIT = 16.0
+
+
+class Sums(NamedTuple):
+    """Sums over examples. A negative that was kept by sampling counts for all that it stands for."""
+
+    weight: float
+    positives: float
+    loss: float
+    predicted: float
+
+    @property
+    def logloss(self) -> float | None:
+        return self.loss / self.weight if self.weight else None
+
+    @property
+    def normalized_entropy(self) -> float | None:
+        """Logloss over that of the best constant (He et al. 2014). Below 1, the features help."""
+        if not 0 < self.positives < self.weight:
+            return None
+        rate = self.positives / self.weight
+        return self.loss / self.weight / -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+
+    @property
+    def calibration(self) -> float | None:
+        """Clicks predicted over clicks seen."""
+        return self.predicted / self.positives if self.positives else None
+
+
+class Quality(Struct):
+    """Measures over all examples, and over each of the last seconds of event time."""
+
+    examples: int = 0
+    newest_ms: int | None = None
+    sums: Array = field(default_factory=lambda: np.zeros(4))
+    histogram: Array = field(default_factory=lambda: np.zeros(2 * _BINS))
+    # A ring: the second that each place holds, and its four sums.
+    seconds: Array = field(default_factory=lambda: np.zeros(RECENT_SECONDS, np.int64))
+    second_sums: Array = field(default_factory=lambda: np.zeros(4 * RECENT_SECONDS))
+
+    def add(self, examples: Events, probabilities: Array, negative_weight: float) -> None:
+        if not len(examples):
+            return
+        tallies = (self.sums, self.histogram, self.seconds, self.second_sums)
+        newest_ms = BEGINNING if self.newest_ms is None else self.newest_ms
+        newest_ms = _add(tallies, examples.rows, probabilities, negative_weight, newest_ms)
+        self.newest_ms = None if newest_ms == BEGINNING else newest_ms
+        self.examples += len(examples)
+
+    def total(self) -> Sums:
+        return Sums(*self.sums.tolist())
+
+    def recent(self, seconds: int) -> Sums:
+        """The sums over the last `seconds` of event time, up to the newest example."""
+        within = self.seconds > (self.newest_ms or 0) // 1000 - seconds
+        return Sums(*self.second_sums.reshape(-1, 4)[within].sum(axis=0).tolist())
+
+    def auc(self) -> float | None:
+        negatives, positives = self.histogram.reshape(-1, 2).T
+        pairs = negatives.sum() * positives.sum()
+        return float((positives * (negatives.cumsum() - negatives / 2)).sum() / pairs) if pairs else None
+
+
+@kernel
+def _add(
+    tallies: tuple[Array, Array, Array, Array],
+    rows: Array,
+    probabilities: Array,
+    negative_weight: float,
+    newest_ms: int,
+) -> int:
+    sums, histogram, seconds, second_sums = tallies
+    for index in range(len(rows)):
+        p, label = probabilities[index], rows[index]["label"]
+        log_p, log_not_p = math.log(p), math.log(1.0 - p)
+        weight = 1.0 if label else negative_weight
+        terms = (weight, float(label), -weight * (log_p if label else log_not_p), weight * p)
+
+        share = ((log_p - log_not_p) / _BINNED_LOGIT + 1.0) / 2.0
+        histogram[2 * min(max(int(share * _BINS), 0), _BINS - 1) + label] += weight
+
+        newest_ms = max(newest_ms, rows[index]["turn_ms"])
+        second = newest_ms // 1000
+        place = second % RECENT_SECONDS
+        if seconds[place] != second:
+            seconds[place] = second
+            for term in range(4):
+                second_sums[4 * place + term] = 0.0
+        for term in range(4):
+            sums[term] += terms[term]
+            second_sums[4 * place + term] += terms[term]
+    return newest_ms
