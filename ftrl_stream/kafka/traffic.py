@@ -1,0 +1,77 @@
+"""Writes made-up events to an impression topic and a click topic."""
+
+from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka.cimpl import NewTopic
+
+from ftrl_stream.config import Settings
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import Texts
+from ftrl_stream.kafka.clients import Cluster
+
+_TIMEOUT_S = 10
+
+
+class TrafficWriter:
+    """Every method raises FtrlError once an event could not be delivered."""
+
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self._cluster = cluster
+        self._topics = settings.impressions.topic, settings.clicks.topic
+        self._failure: FtrlError | None = None
+        self._producer = cluster.producer(
+            {
+                "on_delivery": self._note_failure,
+                "delivery.report.only.error": True,
+                "message.timeout.ms": 60_000,
+                # Sticking to one partition would starve the others, and those hold the join's time back.
+                "sticky.partitioning.linger.ms": 0,
+            }
+        )
+
+    def create_topics(self, partitions: int) -> None:
+        """Create those of the two topics that do not exist. Blocks for 10 s if no broker answers."""
+        admin = self._cluster.admin()
+        try:
+            missing = set(self._topics) - set(admin.list_topics(timeout=_TIMEOUT_S).topics)
+            for topic in missing:
+                admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+        except KafkaException as error:
+            raise FtrlError(
+                f"Cannot create {' and '.join(self._topics)} on {self._cluster.settings.bootstrap_servers}: "
+                f"{error.args[0].str()}\nCheck kafka.bootstrap_servers and [kafka.client]."
+            ) from None
+
+    def send(self, impressions: Texts, clicks: Texts) -> None:
+        """Queue events for delivery. Blocks while the queue is full."""
+        for topic, texts in zip(self._topics, (impressions, clicks), strict=True):
+            data = texts.data.data
+            for start, end in zip(texts.starts.tolist(), texts.ends.tolist(), strict=True):
+                self._produce(topic, data[start:end].tobytes())
+        self._poll(0)
+
+    def flush(self) -> None:
+        """Block until all that was sent has been delivered."""
+        while len(self._producer):
+            self._poll(0.05)
+
+    def _produce(self, topic: str, value: bytes) -> None:
+        while True:
+            try:
+                return self._producer.produce(topic, value)
+            except BufferError:
+                self._poll(0.01)
+            except KafkaException as error:
+                raise self._refusal(topic, error.args[0]) from None
+
+    def _poll(self, timeout_s: float) -> None:
+        self._producer.poll(timeout_s)
+        if self._failure:
+            raise self._failure
+
+    def _note_failure(self, error: KafkaError, message: Message) -> None:
+        self._failure = self._refusal(message.topic(), error)
+
+    def _refusal(self, topic: str | None, error: KafkaError) -> FtrlError:
+        return FtrlError(
+            f'Cannot write to "{topic}": {error.str()}\nCheck the topic and this client's rights.'
+        )
