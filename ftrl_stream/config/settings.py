@@ -48,6 +48,11 @@ class Section(Struct, frozen=True, kw_only=True, rename=lambda name: name.remove
 class KafkaSettings(Section, frozen=True):
     bootstrap_servers: Name = "localhost:9092"
     client: dict[str, Scalar] = {}
+    oauth_callback: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+
+    def __repr__(self) -> str:
+        # The client's settings hold passwords.
+        return f"KafkaSettings({self.bootstrap_servers!r}, client={dict.fromkeys(self.client, '...')})"
 
 
 class StreamSettings(Section, frozen=True):

@@ -33,9 +33,13 @@ class Envelope(NamedTuple):
         signed = _HEADER.pack(_MAGIC, self.kind, self.format) + body
         return signed + hashlib.sha256(signed).digest()
 
+    def holds(self, data: bytes) -> bool:
+        """Whether `data` claims to be of this kind, whole or not."""
+        return data.startswith(_MAGIC + self.kind)
+
     def unpack(self, data: bytes, content_type: type[Content]) -> Content:
         """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours."""
-        if len(data) < _HEADER.size + _CHECKSUM_BYTES or not data.startswith(_MAGIC + self.kind):
+        if len(data) < _HEADER.size + _CHECKSUM_BYTES or not self.holds(data):
             raise CorruptError(f"This is not a {self.name} of ftrl-stream.")
         signed = memoryview(data)[:-_CHECKSUM_BYTES]
         if hashlib.sha256(signed).digest() != data[-_CHECKSUM_BYTES:]:

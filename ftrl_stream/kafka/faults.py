@@ -1,0 +1,68 @@
+"""Says what Kafka's errors mean and what to do about them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import KafkaError, KafkaException
+
+from ftrl_stream.errors import FtrlError
+
+
+class RefusedError(FtrlError):
+    """Kafka turned us away. Trying again will not help until someone changes a setting or a right."""
+
+
+_GRANT = "Grant the ACLs that docs/security.md lists"
+_REFUSALS = {
+    KafkaError._AUTHENTICATION: (
+        "Kafka refused the login: the user name, password, token or mechanism is wrong",
+        "Check sasl.username, sasl.password and sasl.mechanism in [kafka.client]",
+    ),
+    KafkaError._SSL: (
+        "The TLS connection to Kafka failed",
+        "Check security.protocol, ssl.ca.location and, for mutual TLS, ssl.certificate.location and "
+        "ssl.key.location in [kafka.client]",
+    ),
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on a topic", _GRANT),
+    KafkaError.GROUP_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on a consumer group", _GRANT),
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on the cluster", _GRANT),
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: (
+        "This Kafka user lacks a right on a transactional ID",
+        _GRANT,
+    ),
+    KafkaError.MSG_SIZE_TOO_LARGE: (
+        "Kafka refused a message as too large",
+        "Set the topic's max.message.bytes, and any message.max.bytes in [kafka.client], to 1000000 or more",
+    ),
+    KafkaError.INVALID_SESSION_TIMEOUT: (
+        "Kafka refused the session timeout",
+        'Set "session.timeout.ms" in [kafka.client] to the broker\'s group.min.session.timeout.ms or more',
+    ),
+    KafkaError.INVALID_TRANSACTION_TIMEOUT: (
+        "Kafka refused the transaction timeout",
+        'Set "transaction.timeout.ms" in [kafka.client] to the broker\'s transaction.max.timeout.ms or less',
+    ),
+}
+
+
+def is_refusal(error: KafkaError) -> bool:
+    return error.code() in _REFUSALS
+
+
+def explain(error: KafkaError, doing: str = "") -> FtrlError:
+    """The cause and the fix. `doing` ends the words "while ...", as in `reading "clicks"`."""
+    when = f" while {doing}" if doing else ""
+    detail = error.str().rstrip(".")
+    if not is_refusal(error):
+        return FtrlError(f"Kafka failed{when}: {detail}.\nCheck that the cluster is healthy, and try again.")
+    cause, fix = _REFUSALS[error.code()]
+    return RefusedError(f"{cause}{when and ','}{when} ({detail}).\n{fix}.")
+
+
+@contextmanager
+def explained(doing: str = "") -> Iterator[None]:
+    """Turn a `KafkaException` into an `FtrlError` that gives the cause and the fix."""
+    try:
+        yield
+    except KafkaException as exception:
+        raise explain(exception.args[0], doing) from None

@@ -1,0 +1,94 @@
+"""The topics that belong to a model."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
+from ftrl_stream.kafka.faults import explained
+from ftrl_stream.monitoring.logs import log
+
+# The cleaner never touches the newest segment, which by default stays open for 1 GiB or a week.
+_SMALL_SEGMENTS = {"segment.bytes": str(16 * 2**20), "segment.ms": "60000"}
+_VERSIONS = _SMALL_SEGMENTS | {
+    "cleanup.policy": "compact",
+    "min.cleanable.dirty.ratio": "0.1",
+    "min.compaction.lag.ms": "0",
+    "delete.retention.ms": "600000",
+}
+_REJECTED = {"cleanup.policy": "delete", "retention.ms": "604800000", "segment.ms": "86400000"}
+
+
+class ModelTopics(NamedTuple):
+    snapshots: str
+    checkpoints: str
+    rejected: str
+
+
+def topics_of(model_name: str) -> ModelTopics:
+    return ModelTopics(*(f"{model_name}.{kind}" for kind in ModelTopics._fields))
+
+
+def prepare_topics(cluster: Cluster, model_name: str) -> None:
+    """Create the model's topics, or verify that they cannot lose it. Blocks, and raises `FtrlError`."""
+    if cluster.embedded:
+        return
+    topics = topics_of(model_name)
+    for topic, config in zip(topics, (_VERSIONS, _VERSIONS, _REJECTED), strict=True):
+        try:
+            partitions = cluster.partitions(topic)
+        except MissingTopicError:
+            _create(cluster, topic, config)
+        else:
+            if topic != topics.rejected:
+                _verify(cluster, topic, len(partitions))
+
+
+def restore_topics(cluster: Cluster, model_name: str) -> None:
+    """For topics deleted under a running trainer. Blocks, and only logs a failure: callers try again."""
+    try:
+        prepare_topics(cluster, model_name)
+    except FtrlError as error:
+        log.warning("A topic of the model is missing and cannot be created", cause=str(error))
+
+
+def _create(cluster: Cluster, topic: str, config: dict[str, str]) -> None:
+    admin = cluster.admin()
+    with explained(f'creating "{topic}", which you may also do yourself as docs/snapshots.md shows'):
+        try:
+            wanted = NewTopic(topic, num_partitions=1, replication_factor=-1, config=config)
+            admin.create_topics([wanted], request_timeout=PATIENCE_S)[topic].result()
+            log.info("Created a topic", topic=topic)
+        except KafkaException as error:
+            # Two trainers may start together.
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+    # Brokers hear of a topic a moment after its creation is confirmed.
+    for _ in range(50):
+        with suppress(MissingTopicError):
+            cluster.partitions(topic)
+            return
+        time.sleep(0.1)
+
+
+def _verify(cluster: Cluster, topic: str, partitions: int) -> None:
+    if partitions != 1:
+        raise FtrlError(
+            f'"{topic}" has {partitions} partitions, but versions keep their order only in one.\n'
+            "Delete it and let the trainer create it, or choose another model.name."
+        )
+    admin = cluster.admin()
+    resource = ConfigResource(ResourceType.TOPIC, topic)
+    with explained(f'reading the settings of "{topic}"'):
+        config = admin.describe_configs([resource], request_timeout=PATIENCE_S)[resource].result()
+    if (policy := config["cleanup.policy"].value) != "compact":
+        raise FtrlError(
+            f'"{topic}" has cleanup.policy={policy}, so retention could delete the only copy of the model.\n'
+            f"Run: kafka-configs.sh --bootstrap-server {cluster.settings.bootstrap_servers} --alter "
+            f"--topic {topic} --add-config cleanup.policy=compact"
+        )
