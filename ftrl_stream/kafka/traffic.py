@@ -72,6 +72,4 @@ class TrafficWriter:
         self._failure = self._refusal(message.topic(), error)
 
     def _refusal(self, topic: str | None, error: KafkaError) -> FtrlError:
-        return FtrlError(
-            f'Cannot write to "{topic}": {error.str()}\nCheck the topic and this client's rights.'
-        )
+        return FtrlError(f'Cannot write to "{topic}": {error.str()}\nCheck the topic and its ACLs.')

@@ -25,6 +25,7 @@ class Block:
 
     impressions: Texts
     times_ms: Array
+    values: Array  # each impression's fields, as whole numbers
     probabilities: Array  # the true chance that each impression is ever clicked
     delays_ms: Array  # from each impression's stamp to its click's; END if it gets none
     clicks: Texts
@@ -95,6 +96,7 @@ def simulate(
         yield Block(
             impressions,
             times_ms[kept],
+            values[kept],
             probabilities[kept],
             delays_ms[kept],
             click_layout.render(clicks),
