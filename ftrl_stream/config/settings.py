@@ -38,7 +38,7 @@ Names = Annotated[tuple[Name, ...], Meta(min_length=1), Written(_parse_names)]
 Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$", max_length=230)]
 Penalty = Annotated[float, Meta(ge=0, le=1e12)]
 Scalar = str | bool | int | float
-Kind = Literal["category", "log", "numeric", "text", "ignore"] | tuple[float, ...]
+Kind = Literal["category", "log", "numeric", "text", "time", "pairs", "ignore"] | tuple[float, ...]
 
 
 class Section(Struct, frozen=True, kw_only=True, rename=lambda name: name.removesuffix("_ms")):
@@ -69,6 +69,7 @@ class StreamSettings(Section, frozen=True):
 
 class ImpressionSettings(StreamSettings, frozen=True):
     topic: Topic = "impressions"
+    explode: Name | None = None
 
 
 class ClickSettings(StreamSettings, frozen=True):
@@ -145,6 +146,12 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if len(self.impressions.id_field) != len(self.clicks.id_field):
             raise ValueError("impressions.id_field and clicks.id_field must name equally many fields")
+        time_field, time_format = self.impressions.time_field, self.impressions.time_format
+        if self.features.fields.get(time_field) == "time" and "%" in (time_format or ""):
+            raise ValueError(
+                f'the kind "time" reads ISO 8601 and epoch times, but "{time_field}" has a time_format.\n'
+                "Remove the kind, or send the hour and the weekday as fields of their own"
+            )
 
     def feature_spec(self, label_field: str | None = None) -> FeatureSpec:
         id_field = self.impressions.id_field

@@ -1,0 +1,123 @@
+"""Reads and writes a byte array, eight bytes at a time where that pays.
+
+Unlike numba's own indexing, these spend nothing on negative indexes. Like it, they
+check their bounds under `NUMBA_BOUNDSCHECK=1`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ftrl_stream.events import Array
+from ftrl_stream.jit import inline
+
+_INT64 = ir.IntType(64)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, size: Any) -> Any:
+    view = context.make_array(array_type)(context, builder, array)
+    if numba.config.BOUNDSCHECK:
+        ends_within = builder.icmp_signed("<=", builder.add(at, size), view.nitems)
+        within = builder.and_(builder.icmp_signed(">=", builder.or_(at, size), _INT64(0)), ends_within)
+        with cgutils.if_unlikely(builder, builder.not_(within)):
+            context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
+    return builder.gep(view.data, [at])
+
+
+def _loader(size: int, result: Any) -> Any:
+    def load(_context: Any, text: Any, at: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            address = _address(context, builder, text, arguments[0], arguments[1], _INT64(size))
+            loaded = builder.load(builder.bitcast(address, ir.IntType(8 * size).as_pointer()), align=1)
+            return builder.zext(loaded, _INT64)
+
+        return result(text, numba.int64), generate
+
+    return intrinsic(load)
+
+
+def _storer(size: int) -> Any:
+    def store(_context: Any, text: Any, at: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+            address = _address(context, builder, text, arguments[0], arguments[1], _INT64(size))
+            stored = builder.trunc(arguments[2], ir.IntType(8 * size))
+            builder.store(stored, builder.bitcast(address, stored.type.as_pointer()), align=1)
+
+        return numba.void(text, numba.int64, numba.uint64), generate
+
+    return intrinsic(store)
+
+
+def _transfer(_context: Any, target: Any, out: Any, source: Any, at: Any, size: Any) -> Any:
+    """Copy exactly `size` bytes from `source[at:]` to `target[out:]`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        to = _address(context, builder, target, arguments[0], arguments[1], arguments[4])
+        origin = _address(context, builder, source, arguments[2], arguments[3], arguments[4])
+        cgutils.raw_memcpy(builder, to, origin, arguments[4], 1)
+
+    return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
+
+
+def _lowest_bit(_context: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return numba.int64(numba.uint64), generate
+
+
+def _strtod(_context: Any, text: Any, at: Any) -> Any:
+    """The C library's correctly rounded reading of the number at `text[at:]`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, text, arguments[0], arguments[1], _INT64(1))
+        shape = ir.FunctionType(ir.DoubleType(), [cgutils.voidptr_t, cgutils.voidptr_t])
+        function = cgutils.get_or_insert_function(builder.module, shape, "strtod")
+        return builder.call(function, [address, cgutils.voidptr_t(None)])
+
+    return numba.float64(text, numba.int64), generate
+
+
+byte: Callable[[Array, int], int] = _loader(1, numba.int64)
+word: Callable[[Array, int], np.uint64] = _loader(8, numba.uint64)
+put: Callable[[Array, int, int], None] = _storer(1)
+put_word: Callable[[Array, int, np.uint64], None] = _storer(8)
+transfer: Callable[[Array, int, Array, int, int], None] = intrinsic(_transfer)
+lowest_bit: Callable[[np.uint64], int] = intrinsic(_lowest_bit)
+strtod: Callable[[Array, int], float] = intrinsic(_strtod)
+
+
+def packed(text: str) -> np.uint64:
+    """Up to eight characters, as `word` reads them."""
+    return np.uint64(int.from_bytes(text.encode(), "little"))
+
+
+@inline
+def short_word(text: Array, at: int, size: int) -> np.uint64:
+    """The `size` bytes at `at`, for a size below eight."""
+    return word(text, at) & ((np.uint64(1) << np.uint64(8 * size)) - np.uint64(1))
+
+
+@inline
+def append(text: Array, out: int, start: int, end: int) -> int:
+    """Copy `text[start:end]` to `out`, and return where it ends. Spoils up to seven bytes after that."""
+    done = 0
+    while done < end - start:
+        put_word(text, out + done, word(text, start + done))
+        done += 8
+    return out + end - start
+
+
+@inline
+def same(text: Array, first: int, second: int, size: int) -> bool:
+    done = 0
+    while done < size and byte(text, first + done) == byte(text, second + done):
+        done += 1
+    return done == size

@@ -1,0 +1,80 @@
+"""MurmurHash3 with seed 0, as the `mmh3` package computes it. Reads up to seven bytes past a text."""
+
+import numpy as np
+from numpy import uint32, uint64
+
+from ftrl_stream.events import Array
+from ftrl_stream.features.memory import short_word, word
+from ftrl_stream.jit import inline
+
+_C1 = uint64(0x87C37B91114253D5)
+_C2 = uint64(0x4CF5AD432745937F)
+
+
+@inline
+def _scramble32(block: uint32) -> uint32:
+    block = uint32(block * uint32(0xCC9E2D51))
+    return uint32(uint32(block << uint32(15) | block >> uint32(17)) * uint32(0x1B873593))
+
+
+@inline
+def _absorb32(state: uint32, block: uint32) -> uint32:
+    state = uint32(state ^ _scramble32(block))
+    return uint32(uint32(state << uint32(13) | state >> uint32(19)) * uint32(5) + uint32(0xE6546B64))
+
+
+@inline
+def _finish32(state: uint32, size: int) -> np.int32:
+    state = uint32(state ^ uint32(size))
+    state = uint32(uint32(state ^ state >> uint32(16)) * uint32(0x85EBCA6B))
+    state = uint32(uint32(state ^ state >> uint32(13)) * uint32(0xC2B2AE35))
+    return np.int32(state ^ state >> uint32(16))
+
+
+@inline
+def hash_token(text: Array, start: int, end: int) -> np.int32:
+    """`mmh3.hash(text[start:end])`"""
+    state, at = uint32(0), start
+    while at + 4 <= end:
+        state = _absorb32(state, uint32(word(text, at)))
+        at += 4
+    return _finish32(uint32(state ^ _scramble32(uint32(short_word(text, at, end - at)))), end - start)
+
+
+@inline
+def hash_pair(first: int, second: int) -> np.int32:
+    """`mmh3.hash(struct.pack("<ii", first, second))`"""
+    return _finish32(_absorb32(_absorb32(uint32(0), uint32(first)), uint32(second)), 8)
+
+
+@inline
+def _rotate(bits: uint64, by: int) -> uint64:
+    return bits << uint64(by) | bits >> uint64(64 - by)
+
+
+@inline
+def _finish64(state: uint64) -> uint64:
+    state = (state ^ state >> uint64(33)) * uint64(0xFF51AFD7ED558CCD)
+    state = (state ^ state >> uint64(33)) * uint64(0xC4CEB9FE1A85EC53)
+    return state ^ state >> uint64(33)
+
+
+@inline
+def hash_id(text: Array, start: int, end: int) -> tuple[uint64, uint64]:
+    """`mmh3.hash64(text[start:end], signed=False)`: the low half, then the high half."""
+    low, high, at = uint64(0), uint64(0), start
+    while at + 16 <= end:
+        low ^= _rotate(word(text, at) * _C1, 31) * _C2
+        low = (_rotate(low, 27) + high) * uint64(5) + uint64(0x52DCE729)
+        high ^= _rotate(word(text, at + 8) * _C2, 33) * _C1
+        high = (_rotate(high, 31) + low) * uint64(5) + uint64(0x38495AB5)
+        at += 16
+    if at + 8 <= end:
+        first, second = word(text, at), short_word(text, at + 8, end - at - 8)
+    else:
+        first, second = short_word(text, at, end - at), uint64(0)
+    low ^= _rotate(first * _C1, 31) * _C2 ^ uint64(end - start)
+    high ^= _rotate(second * _C2, 33) * _C1 ^ uint64(end - start)
+    low += high
+    low, high = _finish64(low), _finish64(high + low)
+    return low + high, low + high + high

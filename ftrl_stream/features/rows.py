@@ -1,0 +1,139 @@
+"""The scanner's kernel: one row for each message, or for each item of its exploded list."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.events import BEGINNING, Array, Reason, Texts
+from ftrl_stream.features.flatten import OK, TOO_LARGE, load
+from ftrl_stream.features.identity import FILTERED, identify
+from ftrl_stream.features.limits import MAX_ID_BYTES, MAX_ITEMS, MAX_MESSAGE_TOKENS, MAX_TOKENS
+from ftrl_stream.features.memory import put, transfer
+from ftrl_stream.features.numbers import trim_string, write_integer
+from ftrl_stream.features.tokens import hash_leaves, read_leaves
+from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, Workspace
+from ftrl_stream.jit import inline, kernel
+
+_TOMBSTONE = int(Reason.TOMBSTONE)
+
+# The most that one message adds to the output.
+TOKEN_ROOM = MAX_MESSAGE_TOKENS + MAX_TOKENS
+ID_ROOM = MAX_ITEMS * MAX_ID_BYTES
+
+
+class Output(NamedTuple):
+    """The arrays of `Events`. Those that are not wanted are empty."""
+
+    rows: Array
+    hashes: Array
+    values: Array
+    ids: Array
+    stamps: Array  # for each row, its time as text, where Python has to read it
+
+
+@kernel
+def fill_rows(
+    work: Workspace, texts: Texts, keys: Texts, timestamps_ms: Array, message: int, output: Output
+) -> tuple[int, int, int, int]:
+    """Scan from number `message` until `output` may be full.
+
+    Returns the next message, and the numbers of rows, tokens and bytes of IDs.
+    """
+    plan = work.plan[0]
+    rows = tokens = id_bytes = 0
+    while (
+        message < len(texts.starts)
+        and rows + MAX_ITEMS <= len(output.rows)
+        and tokens + TOKEN_ROOM <= len(output.hashes)
+        and (id_bytes + ID_ROOM <= len(output.ids) or not len(output.ids))
+    ):
+        refusal, count, out, items = _TOMBSTONE, 0, 0, 0
+        if texts.ends[message] >= texts.starts[message]:
+            stop = load(work.text, plan["text_start"], texts.data, texts.starts[message], texts.ends[message])
+            refusal, count, out = read_leaves(work, plan["text_start"], stop, np.int64(0))
+        if refusal == OK and plan["explode_bytes"]:
+            items = _count_items(work.leaves[:count], plan["explode_bytes"])
+            if items > MAX_ITEMS:
+                refusal, items = TOO_LARGE, 0
+        if refusal == OK and plan["key_roles"] | plan["timestamp_roles"]:
+            count, out = _add_record(work, count, out, keys, timestamps_ms, message)
+
+        first_token, shown = tokens, 0
+        for _ in range(max(items, 1)):
+            row = output.rows[rows]
+            row["time_ms"] = row["turn_ms"] = BEGINNING
+            row["id_hash"], row["coin"], row["label"], row["message"] = 0, 0, 0, message
+            row["token_start"], row["id_start"], reason = tokens, id_bytes, refusal
+            if items > 0:
+                shown = _show_next_item(work.leaves[:count], shown, plan["explode_bytes"])
+            if reason == OK:
+                reason, size = identify(work, count, out, row, output.stamps[rows])
+                if len(output.ids):
+                    transfer(output.ids, id_bytes, work.text, out, size)
+                    id_bytes += size
+                if items < 0:
+                    reason = FILTERED
+            if reason == OK and plan["has_tokens"]:
+                made = -1
+                if tokens - first_token <= MAX_MESSAGE_TOKENS:
+                    made = hash_leaves(work, count, out, output.hashes[tokens:], output.values[tokens:])
+                reason, tokens = OK if made >= 0 else TOO_LARGE, tokens + max(made, 0)
+            row["token_end"], row["id_end"], row["reason"] = tokens, id_bytes, reason
+            rows += 1
+        message += 1
+    return message, rows, tokens, id_bytes
+
+
+@inline
+def _count_items(leaves: Array, name_bytes: int) -> int:
+    """The items of the exploded list: 0 if one value stands in its place, and -1 if there is none."""
+    items, has_value = 0, False
+    for index in range(len(leaves)):
+        leaf = leaves[index]
+        if leaf["rule"]["exploded"]:
+            has_value |= leaf["type"] != EMPTY
+            items += leaf["item_of"] <= name_bytes
+            # An item stands alone, so its fields can be an ID or a time.
+            if items and leaf["lists"]:
+                leaf["lists"] -= 1
+    return items if items or has_value else -1
+
+
+@inline
+def _show_next_item(leaves: Array, shown: int, name_bytes: int) -> int:
+    """Show only the first item that begins at leaf `shown` or later, and return the leaf after its first."""
+    while not (leaves[shown]["rule"]["exploded"] and leaves[shown]["item_of"] <= name_bytes):
+        shown += 1
+    within = False
+    for index in range(len(leaves)):
+        leaf = leaves[index]
+        if leaf["rule"]["exploded"]:
+            within = index == shown or (within and leaf["item_of"] > name_bytes)
+            leaf["hidden"] = not within
+    return shown + 1
+
+
+@inline
+def _add_record(
+    work: Workspace, count: int, out: int, keys: Texts, timestamps_ms: Array, message: int
+) -> tuple[int, int]:
+    """Add the Kafka record's key and timestamp as leaves that are no features."""
+    text, plan = work.text, work.plan[0]
+    if plan["key_roles"] and len(keys.starts) and keys.ends[message] > keys.starts[message]:
+        # A key that is cut here is still too long for an ID.
+        size = min(keys.ends[message] - keys.starts[message], MAX_ID_BYTES + 1)
+        transfer(text, out, keys.data, keys.starts[message], size)
+        count, out = count + 1, _add_leaf(text, work.leaves[count], out, out + size, plan["key_roles"])
+    if plan["timestamp_roles"] and len(timestamps_ms) and timestamps_ms[message] >= 0:
+        end = write_integer(text, out, timestamps_ms[message])
+        count, out = count + 1, _add_leaf(text, work.leaves[count], out, end, plan["timestamp_roles"])
+    return count, out
+
+
+@inline
+def _add_leaf(text: Array, leaf: Array, start: int, end: int, roles: int) -> int:
+    leaf["value"], leaf["end"], leaf["written_end"] = start, trim_string(text, start, end), end
+    leaf["lists"], leaf["type"], leaf["hidden"] = 0, STRING, False
+    leaf["rule"]["roles"], leaf["rule"]["kind"], leaf["rule"]["exploded"] = roles, IGNORE, False
+    put(text, end, 0)
+    return end + 1

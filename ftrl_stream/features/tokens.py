@@ -1,0 +1,112 @@
+"""From a message to its leaves, and from those to hashed tokens: the steps that training and serving share."""
+
+import numpy as np
+from numpy import uint64
+
+from ftrl_stream.events import Array
+from ftrl_stream.features.flatten import OK, TOO_LARGE, flatten
+from ftrl_stream.features.kinds import DONE, next_token
+from ftrl_stream.features.limits import MAX_CROSS_PAIRS, MAX_TEXT_BYTES, MAX_TOKENS
+from ftrl_stream.features.murmur import hash_pair, hash_token
+from ftrl_stream.features.numbers import LARGEST
+from ftrl_stream.features.pairs import rename_pairs
+from ftrl_stream.features.rules import classify
+from ftrl_stream.features.workspace import CATEGORY, CROSSED, EMPTY, IGNORE, TEXT, Workspace
+from ftrl_stream.jit import inline, kernel
+
+
+@kernel
+def read_leaves(work: Workspace, at: int, stop: int, first: int) -> tuple[int, int, int]:
+    """Flatten what `load` put in `work.text[at:stop]` to classified leaves, from number `first` on.
+
+    Returns why the message is refused or OK, the number of leaves, and where the text is free again.
+    """
+    if stop < 0:
+        return TOO_LARGE, first, at
+    reason, count, out = flatten(work.text, at, stop, work.leaves, first, work.spare)
+    has_pairs = work.plan[0]["has_pairs"]
+    while reason == OK:
+        classify(work.text, work.leaves[first:count], work.patterns, work.rules)
+        if not has_pairs:
+            break
+        out, has_pairs = rename_pairs(work.text, out, work.leaves[first:count]), False
+        reason = OK if out >= 0 else TOO_LARGE
+    return reason, count, out
+
+
+@kernel
+def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Array) -> int:
+    """Write the tokens of the first `count` leaves. Returns their number, or -1 if they are too many."""
+    text, traced = work.text, work.plan[0]["traced"]
+    tokens = 0
+    for index in range(count):
+        leaf = work.leaves[index]
+        kind = leaf["rule"]["kind"]
+        if (kind == IGNORE) | (leaf["type"] == EMPTY) | leaf["hidden"]:
+            continue
+        at = np.int64(leaf["value"])
+        while at != DONE:
+            if kind == CATEGORY:
+                start, end, x, at = np.int64(leaf["start"]), np.int64(leaf["end"]), 1.0, DONE
+            else:
+                if out > MAX_TEXT_BYTES:
+                    return -1
+                start = out
+                end, x, at = next_token(text, out, leaf, at, work.constants)
+                out = end
+                if kind == TEXT and at == DONE:
+                    break
+            if tokens == MAX_TOKENS:
+                return -1
+            hashes[uint64(tokens)] = hash_token(text, start, end)
+            if len(values):
+                values[uint64(tokens)] = x
+            if traced:
+                origin = work.origins[uint64(tokens)]
+                origin["leaf"], origin["start"], origin["end"] = index, start, end
+            tokens += 1
+    return _cross(work, tokens, hashes, values) if len(work.crosses) else tokens
+
+
+@inline
+def _cross(work: Workspace, plain: int, hashes: Array, values: Array) -> int:
+    tokens = plain
+    lefts, rights = work.spare[:MAX_TOKENS], work.spare[MAX_TOKENS:]
+    for cross in range(len(work.crosses)):
+        left_side, right_side = work.crosses[cross, 0], work.crosses[cross, 1]
+        both_sides = left_side | right_side
+        left_count = right_count = 0
+        for token in range(plain):
+            sides = _rule_of(work, token)["sides"]
+            lefts[uint64(left_count)] = rights[uint64(right_count)] = token
+            left_count += sides & left_side != 0
+            right_count += sides & right_side != 0
+        if left_count * right_count > MAX_CROSS_PAIRS:
+            return -1
+        for left_index in range(left_count):
+            for right_index in range(right_count):
+                left, right = lefts[left_index], rights[right_index]
+                left_rule, right_rule = _rule_of(work, left), _rule_of(work, right)
+                if left_rule["key"] == right_rule["key"]:
+                    continue
+                if left_rule["sides"] & right_rule["sides"] & both_sides == both_sides:
+                    if left > right:
+                        continue
+                    # Either could go first. The hashes decide, since the order of keys must not.
+                    if hashes[left] > hashes[right]:
+                        left, right = right, left
+                if tokens == MAX_TOKENS:
+                    return -1
+                hashes[tokens] = hash_pair(hashes[left], hashes[right])
+                if len(values):
+                    values[tokens] = min(max(values[left] * values[right], -LARGEST), LARGEST)
+                origin = work.origins[tokens]
+                origin["leaf"], origin["start"], origin["end"] = CROSSED, left, right
+                tokens += 1
+    return tokens
+
+
+@inline
+def _rule_of(work: Workspace, token: int) -> Array:
+    rule: Array = work.leaves[uint64(work.origins[uint64(token)]["leaf"])]["rule"]
+    return rule

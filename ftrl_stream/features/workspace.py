@@ -1,0 +1,92 @@
+"""The arrays that the scanner's stages share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.events import Array
+
+# What a leaf holds. EMPTY is null, "", [] or {}: a key without a value.
+EMPTY, STRING, NUMBER, BOOLEAN = range(4)
+
+# How a leaf becomes tokens.
+IGNORE, CATEGORY, LOG, EDGES, NUMERIC, TEXT, TIME = range(7)
+
+# What it means that a name matches a pattern. The first four are globs, the others plain names.
+INCLUDES, SETS_KIND, HOLDS_PAIRS, IS_SIDE, RESERVES, HAS_ROLE, EXPLODES = range(7)
+
+# The bits of `roles`. Those of the ID's parts are followed by those of the conditions in `where`.
+TIME_ROLE, LABEL_ROLE, FIRST_ID_ROLE = range(3)
+
+NO_ITEM = 0xFFFF
+
+# What the settings say of one dotted name.
+RULE = np.dtype(
+    [
+        ("key", np.uint64),  # the name's hash
+        ("roles", np.uint64),
+        ("sides", np.uint64),  # a bit for each name or glob in `crosses` that covers it
+        ("buckets", np.int32),  # for EDGES, its first entry in `constants`
+        ("pairs", np.uint16),  # the length of the name of the list of pairs that it lies in, or 0
+        ("kind", np.uint8),
+        ("exploded", np.bool_),
+    ],
+    align=True,
+)
+
+# One value of a message, as the text `name=value`.
+LEAF = np.dtype(
+    [
+        ("rule", RULE),
+        ("start", np.int32),
+        ("value", np.int32),  # just after the "="
+        ("end", np.int32),
+        ("written_end", np.int32),  # with the zeros that ended a string's fraction
+        ("item_of", np.uint16),  # the length of the name of the outermost list whose item it begins
+        ("lists", np.uint8),  # how many lists it lies in
+        ("type", np.uint8),
+        ("hidden", np.bool_),  # no part of the event at hand
+    ],
+    align=True,
+)
+
+# Where a token came from. A cross has the numbers of its two tokens in place of a text.
+ORIGIN = np.dtype([("leaf", np.int32), ("start", np.int32), ("end", np.int32)])
+CROSSED = -1
+
+PATTERN = np.dtype([(name, np.int64) for name in ("start", "end", "effect", "target", "buckets")])
+
+# A text of the settings: the value of a condition, or the label of the bucket below `edge`.
+CONSTANT = np.dtype([("start", np.int64), ("end", np.int64), ("edge", np.float64)])
+
+PLAN = np.dtype(
+    [
+        ("text_start", np.int64),  # the settings' texts lie before it
+        ("explode_bytes", np.int64),  # the length of the exploded list's name, or 0
+        ("id_parts", np.int64),
+        ("conditions", np.int64),
+        ("key_roles", np.uint64),
+        ("timestamp_roles", np.uint64),
+        ("time_unit", np.int64),
+        ("needs_id_and_time", np.bool_),
+        ("needs_label", np.bool_),
+        ("has_tokens", np.bool_),
+        ("has_pairs", np.bool_),
+        ("traced", np.bool_),  # whether `origins` is filled in
+    ],
+    align=True,
+)
+
+
+class Workspace(NamedTuple):
+    """The settings as kernels read them, and room for one message. Serves one thread at a time."""
+
+    plan: Array  # one PLAN
+    patterns: Array  # PATTERN, a later kind beating an earlier one
+    constants: Array  # CONSTANT, the conditions first
+    crosses: Array  # for each cross, the bits of its two sides
+    rules: Array  # RULE, a cache
+    text: Array
+    leaves: Array  # LEAF
+    origins: Array  # ORIGIN
+    spare: Array  # integers that a stage needs only while it runs
