@@ -1,0 +1,169 @@
+"""What is compared with what. Each suite prints its tables as they are done."""
+
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks import contenders as run
+from benchmarks.inputs import Workload
+from benchmarks.measuring import Contender, Referee, measure
+from benchmarks.report import Comparison, compared, did_the_work, megabytes, spread, table
+from ftrl_stream.simulation.scenario import Scenario
+from tests.broker import Broker
+from tests.topics import Kafka
+
+FURTHER = 4  # epochs, or models of a sweep, beyond the first
+SLOW_SHARE = 10  # the peers that handle one event at a time in Python get a tenth of the events
+BUSY = Scenario(rate=20_000)
+SETTLE_S, IDLE_S = 8, 10
+
+
+@dataclass
+class Bench:
+    folder: Path
+    events: int
+    referee: Referee
+    resources: ExitStack
+    mismatches: list[str] = field(default_factory=list)
+
+    @cached_property
+    def kafka(self) -> Kafka:
+        return Kafka(self.resources.enter_context(Broker(jvm=["-Xmx1g"])).address)
+
+    def workload(self, times: float = 1, scenario: Scenario | None = None, **knobs: object) -> Workload:
+        return Workload(self.folder, round(self.events * times), replace(scenario or Scenario(), **knobs))
+
+    def compare(
+        self, title: str, workload: Workload, contenders: Sequence[Contender], passes: int = 1
+    ) -> None:
+        comparison = Comparison(contenders, workload.events * passes, workload.positives)
+        results = self.referee.race(contenders)
+        if not all(did_the_work(comparison, runs, results[0][0]) for runs in results):
+            self.mismatches.append(title)
+        show(f"{title} ({workload.events:,} events)", compared(comparison, results))
+
+
+def show(title: str, text: str) -> None:
+    print(f"### {title}\n\n{text}", flush=True)
+
+
+def files(bench: Bench) -> None:
+    whole, part = bench.workload(), bench.workload(1 / SLOW_SHARE)
+    bench.compare("Impression and click files", whole, [run.replay_join(whole), run.vw_text(whole)])
+    bench.compare("Labelled JSON lines", whole, [run.replay_labelled(whole), run.vw_json(whole)])
+    bench.compare("Labelled JSON lines, beside River", part, [run.replay_labelled(part), run.river(part)])
+
+
+def epochs(bench: Bench) -> None:
+    whole, total = bench.workload(), FURTHER + 1
+    alphas = ",".join(str(0.1 / (index + 1)) for index in range(total))
+    contenders = [
+        run.replay_labelled(whole, "--epochs", total)._replace(less=run.replay_labelled(whole)),
+        run.replay_labelled(whole, "--sweep", f"model.alpha={alphas}")._replace(
+            less=run.replay_labelled(whole)
+        ),
+        run.vw_cache(whole, total)._replace(less=run.vw_cache(whole, 1)),
+        run.datatable(whole, total)._replace(less=run.datatable(whole, 1)),
+    ]
+    bench.compare(
+        f"{FURTHER} further passes: the time of {total} less that of one", whole, contenders, FURTHER
+    )
+
+
+def shapes(bench: Bench) -> None:
+    workloads = {
+        "10 fields": bench.workload(fields=10),
+        "200 fields": bench.workload(1 / 5, fields=200),
+        "Nested objects": bench.workload(shape="nested"),
+        "Non-ASCII values": bench.workload(shape="unicode"),
+        "1% clicks": bench.workload(click_rate=0.01),
+        "25% clicks": bench.workload(click_rate=0.25),
+    }
+    for title, workload in workloads.items():
+        bench.compare(title, workload, [run.replay_join(workload), run.vw_text(workload)])
+        workload.delete_files()
+    whole = bench.workload()
+    for bits in 18, 26:
+        bench.compare(f"{bits} bits", whole, [run.replay_join(whole, bits), run.vw_text(whole, bits)])
+
+
+def kafka(bench: Bench) -> None:
+    whole = bench.workload(scenario=BUSY)
+    topics = whole.topics(bench.kafka)
+    peers = [run.consume(topics), run.flink(topics), run.kafka_streams(topics, whole.events)]
+    bench.compare(
+        "Kafka, 20,000 impressions a second, a 10-minute window", whole, [run.train(topics), *peers]
+    )
+    part = bench.workload(1 / SLOW_SHARE, BUSY)
+    topics = part.topics(bench.kafka)
+    bench.compare("Kafka, beside Quix Streams", part, [run.train(topics), run.quix(topics)])
+
+
+def scale(bench: Bench) -> None:
+    workloads = bench.workload(1 / 2), bench.workload(5)
+    results = bench.referee.race([run.replay_join(workload) for workload in workloads])
+    rows = []
+    for workload, runs in zip(workloads, results, strict=True):
+        walls_s = [one.wall_s for one in runs]
+        growth = median(walls_s) / median(one.wall_s for one in results[0])
+        memory = megabytes([one.memory_bytes for one in runs])
+        rows.append([f"{workload.events:,}", spread(walls_s), f"{growth:.2f}", memory])
+        workload.delete_files()
+    show("Ten times the input", table(["events", "wall s", "time over the first", "peak MB"], rows))
+
+
+def start(bench: Bench) -> None:
+    workload, model = bench.workload(), bench.folder / "saved.model"
+    measure(run.replay_labelled(workload, "--save", model))
+    with workload.file("labelled.jsonl").open() as events:
+        event = events.readline()
+    contenders = [
+        Contender("`--help`", [run.FTRL_STREAM, "--help"], lambda _: {}),
+        Contender(
+            "`predict --model`, one event", [run.FTRL_STREAM, "predict", "--model", model], stdin=event
+        ),
+    ]
+    rows = [
+        [contender.name, spread([one.wall_s for one in runs]), megabytes([one.memory_bytes for one in runs])]
+        for contender, runs in zip(contenders, bench.referee.race(contenders), strict=True)
+    ]
+    show("Start-up, with kernels cached", table(["", "wall s", "peak MB"], rows))
+
+
+def idle(bench: Bench) -> None:
+    topics, model = bench.workload(1 / 100).topics(bench.kafka), bench.kafka.name("bench")
+    measure(run.train(topics, model))
+    flags = run.cluster_flags(topics, model)
+    with _running("train", flags) as trainer, _running("serve", flags) as replica:
+        time.sleep(SETTLE_S)
+        processes = {"trainer": trainer, "replica": replica}
+        for process in processes.values():
+            process.cpu_percent()
+        time.sleep(IDLE_S)
+        rows = [[name, f"{process.cpu_percent():.1f}"] for name, process in processes.items()]
+    show(f"Idle for {IDLE_S} s", table(["", "% of a core"], rows))
+
+
+@contextmanager
+def _running(command: str, flags: list[str]) -> Iterator[psutil.Process]:
+    with psutil.Popen(
+        [run.FTRL_STREAM, command, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            yield process
+            # A dead process would pass for a very idle one.
+            if process.poll() is not None:
+                raise SystemExit(f"Exited early: ftrl-stream {command} {' '.join(flags)}")
+        finally:
+            if process.poll() is None:
+                process.terminate()
+
+
+SUITES = {suite.__name__: suite for suite in (files, epochs, shapes, kafka, scale, start, idle)}
