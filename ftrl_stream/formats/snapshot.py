@@ -36,7 +36,7 @@ def decode_snapshot(data: bytes) -> Snapshot:
     """Raises `CorruptError` for anything that the scoring kernel, which checks no bounds, could not trust."""
     content = SNAPSHOT.unpack(data, _Content)
     steps, values = content.slot_steps, content.values
-    if (steps.dtype, values.dtype, len(steps)) != (np.uint32, np.float32, len(values)):
+    if steps.dtype != np.uint32 or values.dtype != np.float32 or len(steps) != len(values):
         raise CorruptError("The snapshot does not hold one float32 weight for each uint32 slot.")
     if not steps[1:].all() or steps.sum(dtype=np.uint64) > 2**content.spec.features.bits:
         raise CorruptError("The snapshot's slots repeat, or lie beyond its bits.")
@@ -79,6 +79,7 @@ def _overlay(layers: Sequence[Weights]) -> Weights:
 
 def load_model(path: Path) -> Snapshot:
     """The model in a file from `snapshots export` or `replay --save`. Raises `FtrlError` or `OSError`."""
+    # Imported here, as it brings the learner and the join, which a replica would wait for in vain.
     from ftrl_stream.formats.checkpoint import CHECKPOINT, decode_checkpoint
 
     data = path.read_bytes()

@@ -7,7 +7,7 @@ from ftrl_stream.config.units import format_time
 from ftrl_stream.errors import CorruptError, FtrlError
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.tail import Tail
-from ftrl_stream.kafka.versions import Entry, Manifest, Publication, describe
+from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, Publication, describe
 from ftrl_stream.kafka.writing import Offsets, VersionWriter
 from ftrl_stream.monitoring.logs import log
 
@@ -27,9 +27,7 @@ def kept_versions(manifests: Sequence[Manifest]) -> set[int]:
 class CheckpointStore:
     """Both methods block, through outages too, until `while_waiting` or the writer raises `Deposed`."""
 
-    def __init__(
-        self, cluster: Cluster, writer: VersionWriter, while_waiting: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, cluster: Cluster, writer: VersionWriter, while_waiting: Callable[[], None]) -> None:
         self._cluster = cluster
         self._writer = writer
         self._while_waiting = while_waiting
@@ -47,32 +45,44 @@ class CheckpointStore:
 
         None if the topic has no checkpoint. Raises `FtrlError` if it has some and none will do.
         """
-        catalogue, topic = self._writer.catalogue, self._writer.topic
-        if not catalogue.entries():
-            return None
-        frontiers_ms = {number: manifest.event_ms or 0 for number, manifest in catalogue.manifests().items()}
-        early = [number for number, at_ms in frontiers_ms.items() if before_ms is None or at_ms <= before_ms]
-        for number in reversed(early):
-            try:
-                return self._read(catalogue.entry(number))
-            except CorruptError as error:
-                log.warning("Passing over a damaged checkpoint", topic=topic, cause=str(error))
-        kept = ", ".join(format_time(at_ms) for at_ms in sorted(set(frontiers_ms.values()))) or "none"
-        if before_ms is None:
-            raise FtrlError(
-                f'Every checkpoint in "{topic}" is damaged (kept: {kept}).\n'
-                "Start again with `train --fresh`, or from a saved model with `train --init`."
-            )
-        raise FtrlError(
-            f'"{topic}" has no whole checkpoint from {format_time(before_ms)} or before (kept: {kept}).\n'
-            "Give a later time, or learn again from the topics with `train --fresh --from TIME`."
+        writer = self._writer
+        return newest_checkpoint(
+            self._cluster, writer.topic, writer.catalogue, before_ms, self._while_waiting
         )
 
-    def _read(self, entry: Entry) -> bytes:
-        with closing(Tail(self._cluster, self._writer.topic, True, entry.first_offset)) as tail:
-            while entry.number not in tail.catalogue.manifests():
-                if tail.caught_up:
-                    raise CorruptError(f"Version {entry.number} is no longer in the topic.")
-                self._while_waiting()
-                tail.advance(0.1)
-            return tail.catalogue.entry(entry.number).payload()
+
+def newest_checkpoint(
+    cluster: Cluster,
+    topic: str,
+    catalogue: Catalogue,
+    before_ms: int | None,
+    while_waiting: Callable[[], None] = lambda: None,
+) -> bytes | None:
+    if not catalogue.entries():
+        return None
+    for version in catalogue.versions_up_to(before_ms):
+        try:
+            return _read(cluster, topic, catalogue.entry(version), while_waiting)
+        except CorruptError as error:
+            log.warning("Passing over a damaged checkpoint", topic=topic, cause=str(error))
+    frontiers_ms = sorted({manifest.event_ms or 0 for manifest in catalogue.manifests().values()})
+    kept = ", ".join(map(format_time, frontiers_ms)) or "none"
+    if before_ms is None:
+        raise FtrlError(
+            f'Every checkpoint in "{topic}" is damaged (kept: {kept}).\n'
+            "Start again with `train --fresh`, or from a saved model with `train --init`."
+        )
+    raise FtrlError(
+        f'"{topic}" has no whole checkpoint from {format_time(before_ms)} or before (kept: {kept}).\n'
+        "Give a later time, or learn again from the topics with `train --fresh --from TIME`."
+    )
+
+
+def _read(cluster: Cluster, topic: str, entry: Entry, while_waiting: Callable[[], None]) -> bytes:
+    with closing(Tail(cluster, topic, keeps_payloads=True, offset=entry.first_offset)) as tail:
+        while entry.number not in tail.catalogue.manifests():
+            if tail.caught_up:
+                raise CorruptError(f"Version {entry.number} is no longer in the topic.")
+            while_waiting()
+            tail.advance(0.05)
+        return tail.catalogue.entry(entry.number).payload()

@@ -30,19 +30,20 @@ def build(catalogue: Catalogue, version: int, known: Built | None = None) -> Bui
     """`version`, from its full snapshot or from `known`, and the deltas since. Raises `CorruptError`."""
     manifests = catalogue.manifests()
     deltas: list[Snapshot] = []
-    manifest = manifests[version]
+    number = version
     while True:
-        part = decode_snapshot(catalogue.entry(manifest.version).payload())
+        manifest = manifests[number]
+        part = decode_snapshot(catalogue.entry(number).payload())
         if manifest.parent is None:
             break
         deltas.append(part)
-        if known and known.manifest.sha256 == manifest.parent_sha256:
+        if known and manifest.is_child_of(known.manifest):
             part = known.published.snapshot
             break
         parent = manifests.get(manifest.parent)
-        if not parent or parent.sha256 != manifest.parent_sha256 or parent.version >= manifest.version:
+        if not parent or not manifest.is_child_of(parent):
             raise CorruptError(f"Version {manifest.version} lacks its parent, {manifest.parent}.")
-        manifest = parent
+        number = manifest.parent
     return Built(manifests[version], Published(version, apply_deltas(part, deltas[::-1])))
 
 
@@ -55,13 +56,17 @@ class Served:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._newest: Built | None = None
-        self.pinned: Published | None = None
+        self._pinned: Published | None = None
+        self._restarts = catalogue.restarts
 
     def update(self) -> Published | None:
         """The pinned version, or else the newest whole one. Raises `FtrlError` for a newer format, once."""
+        if self._restarts != self._catalogue.restarts:
+            # A pin of a deleted topic must not outlive it: new replicas would never hear of it.
+            self._pinned, self._newest, self._restarts = None, None, self._catalogue.restarts
         self._update_pin()
         self._update_newest()
-        return self.pinned or (self._newest and self._newest.published)
+        return self._pinned or (self._newest and self._newest.published)
 
     def _update_pin(self) -> None:
         for number, manifest in self._catalogue.manifests("pin").items():
@@ -70,7 +75,7 @@ class Served:
             try:
                 # A release is an empty pin and no tombstone, which a slow reader could miss.
                 payload = entry.payload()
-                self.pinned = Published(manifest.version, decode_snapshot(payload)) if payload else None
+                self._pinned = Published(manifest.version, decode_snapshot(payload)) if payload else None
             except CorruptError as error:
                 log.warning("Passing over a damaged pin", version=manifest.version, cause=str(error))
 

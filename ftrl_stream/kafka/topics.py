@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from ftrl_stream.errors import FtrlError
@@ -55,6 +55,7 @@ def restore_topics(cluster: Cluster, model_name: str) -> None:
         prepare_topics(cluster, model_name)
     except FtrlError as error:
         log.warning("A topic of the model is missing and cannot be created", cause=str(error))
+        time.sleep(PATIENCE_S)  # or the callers' tries would flood the log
 
 
 def _create(cluster: Cluster, topic: str, config: dict[str, str]) -> None:
@@ -83,7 +84,7 @@ def _verify(cluster: Cluster, topic: str, partitions: int) -> None:
             "Delete it and let the trainer create it, or choose another model.name."
         )
     admin = cluster.admin()
-    resource = ConfigResource(ResourceType.TOPIC, topic)
+    resource = ConfigResource("topic", topic)
     with explained(f'reading the settings of "{topic}"'):
         config = admin.describe_configs([resource], request_timeout=PATIENCE_S)[resource].result()
     if (policy := config["cleanup.policy"].value) != "compact":

@@ -45,6 +45,10 @@ class Manifest(Struct, frozen=True):
     parent: int | None = None
     parent_sha256: bytes | None = None  # a re-created topic uses the same numbers again
 
+    def is_child_of(self, other: "Manifest") -> bool:
+        names_it = (self.parent, self.parent_sha256) == (other.version, other.sha256)
+        return names_it and other.version < self.version
+
 
 def describe(version: int, payload: bytes, event_ms: int | None, parent: Manifest | None = None) -> Manifest:
     chunks = -(-len(payload) // CHUNK_BYTES)
@@ -77,7 +81,7 @@ class Entry:
 
     def tombstones(self) -> list[Record]:
         # The manifest goes first, so that no reader takes a version on its way out for a damaged one.
-        return [Record(self.key(part), None) for part in ("manifest", *self.chunks)]
+        return [Record(key, None) for key in (self.key("manifest"), *map(self.key, self.chunks))]
 
     def payload(self) -> bytes:
         """Raises `CorruptError` unless the version is whole."""
@@ -95,6 +99,7 @@ class Catalogue:
         self._entries: dict[tuple[Series, int], Entry] = {}
         self.last_version = 0  # the highest ever seen, tombstoned or not
         self.next_offset = 0
+        self.restarts = 0
 
     def add(self, record: Record, offset: int) -> None:
         """Raises `FtrlError` for a manifest of a newer format. Keys that are not ours are passed over."""
@@ -123,6 +128,14 @@ class Catalogue:
         """By number, oldest first."""
         return {entry.number: entry.manifest for entry in self.entries(series) if entry.manifest}
 
+    def versions_up_to(self, event_ms: int | None) -> list[int]:
+        """Newest first, those that had learned nothing after `event_ms`. With None, all."""
+        return [
+            version
+            for version, manifest in reversed(self.manifests().items())
+            if event_ms is None or (manifest.event_ms is not None and manifest.event_ms <= event_ms)
+        ]
+
     def entry(self, number: int, series: Series = "version") -> Entry:
         return self._entries[series, number]
 
@@ -133,6 +146,7 @@ class Catalogue:
     def start_over(self) -> None:
         """For a topic that was created anew."""
         self._entries.clear()
+        self.restarts += 1
         self.next_offset = 0
 
 

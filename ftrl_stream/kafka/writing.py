@@ -49,7 +49,7 @@ def deliver(
 
 
 def plain_sender(cluster: Cluster) -> Send:
-    """Sends with no transaction and no group. A failure raises `FtrlError`, and readers pass over its remains."""
+    """Sends with no transaction. A failure raises `FtrlError`, and readers pass over its remains."""
     producer = cluster.producer(PRODUCER_RULES | {"message.timeout.ms": 30_000})
 
     def send(topic: str, records: Callable[[], Iterable[Record]], _offsets: Offsets) -> list[int]:

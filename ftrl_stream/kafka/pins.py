@@ -1,0 +1,106 @@
+"""Rollback and release.
+
+A pin is a whole snapshot under keys of its own. The trainer neither reads nor prunes those, so the two
+need no lock, and a pin outlives the version that it was copied from.
+"""
+
+from typing import NamedTuple
+
+from ftrl_stream.config.units import format_time, now_ms
+from ftrl_stream.errors import CorruptError, FtrlError
+from ftrl_stream.formats.checkpoint import decode_checkpoint
+from ftrl_stream.formats.snapshot import decode_snapshot, encode_snapshot
+from ftrl_stream.kafka.checkpoints import newest_checkpoint
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.snapshots import Published, build, read_snapshots
+from ftrl_stream.kafka.tail import read_catalogue
+from ftrl_stream.kafka.topics import topics_of
+from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, describe
+from ftrl_stream.kafka.writing import VersionWriter, plain_sender
+from ftrl_stream.monitoring.logs import log
+
+
+class Target(NamedTuple):
+    """A version's number, or else the last event time that the model may have learned from."""
+
+    version: int | None = None
+    event_ms: int | None = None
+
+
+class History:
+    """What is kept of one model. Making it reads the snapshot topic. All may block and raise `FtrlError`."""
+
+    def __init__(self, cluster: Cluster, model_name: str) -> None:
+        self._cluster = cluster
+        self._topics = topics_of(model_name)
+        self._snapshots = read_snapshots(cluster, model_name)
+
+    def snapshots(self) -> list[Manifest]:
+        return list(self._snapshots.manifests().values())
+
+    def checkpoints(self) -> list[Manifest]:
+        return list(self._read_checkpoints().manifests().values())
+
+    def pin(self) -> Manifest | None:
+        pins = list(self._snapshots.manifests("pin").values())
+        return pins[-1] if pins and pins[-1].size_bytes else None
+
+    def find(self, target: Target) -> Published:
+        """A kept snapshot or, for a time before them all, a checkpoint's weights."""
+        if target.version is not None:
+            return self._find_version(target.version)
+        assert target.event_ms is not None
+        for version in self._snapshots.versions_up_to(target.event_ms):
+            try:
+                return build(self._snapshots, version).published
+            except CorruptError as error:
+                log.warning("Passing over a damaged snapshot", version=version, cause=str(error))
+        checkpoints = self._read_checkpoints()
+        if payload := newest_checkpoint(
+            self._cluster, self._topics.checkpoints, checkpoints, target.event_ms
+        ):
+            # These weights were never a snapshot. The clock gives them a number that no snapshot will reach.
+            return Published(now_ms(), decode_checkpoint(payload).snapshot())
+        raise FtrlError(
+            f"No snapshot or checkpoint from {format_time(target.event_ms)} or before is kept.\n"
+            "`ftrl-stream snapshots list` shows the times that are."
+        )
+
+    def roll_back(self, target: Target) -> Published:
+        """Make replicas serve `target` until `release`."""
+        version, snapshot = published = self.find(target)
+        payload = encode_snapshot(snapshot)
+        # A checkpoint has passed no quality gate, and replicas ignore a pin that they cannot decode.
+        decode_snapshot(payload)
+        self._write_pin(describe(version, payload, snapshot.last_example_ms), payload)
+        return published
+
+    def release(self) -> bool:
+        """Let replicas follow the trainer again. False if they already do."""
+        was_pinned = self.pin() is not None
+        if was_pinned:
+            self._write_pin(describe(0, b"", None), b"")
+        return was_pinned
+
+    def _find_version(self, version: int) -> Published:
+        kept = list(self._snapshots.manifests())
+        if version in kept:
+            return build(self._snapshots, version).published
+        if (pin := self.pin()) and pin.version == version:
+            number = list(self._snapshots.manifests("pin"))[-1]
+            return Published(version, decode_snapshot(self._snapshots.entry(number, "pin").payload()))
+        span = f"versions {kept[0]} to {kept[-1]}" if kept else "no snapshot"
+        raise FtrlError(
+            f'Version {version} is not kept: "{self._topics.snapshots}" holds {span}.\n'
+            "Choose one of those, or give a time to go back to a checkpoint."
+        )
+
+    def _read_checkpoints(self) -> Catalogue:
+        return read_catalogue(self._cluster, self._topics.checkpoints, keeps_payloads=False)
+
+    def _write_pin(self, manifest: Manifest, payload: bytes) -> None:
+        older = self._snapshots.entries("pin")
+        # Numbered by the clock, so that two people who roll back at once do not share keys.
+        number = max([now_ms(), *(entry.number + 1 for entry in older)])
+        writer = VersionWriter(self._topics.snapshots, self._snapshots, plain_sender(self._cluster))
+        writer.append(Entry("pin", number), manifest, payload, older, {})
