@@ -130,7 +130,7 @@ def trim_string(text: Array, start: int, end: int) -> int:
 
 @inline
 def to_float(text: Array, start: int, end: int, out: int) -> float:
-    """The number in `text[start:end]` within ±LARGEST, or NaN. No digit may follow it. Spoils `text[out:]`."""
+    """The value of `text[start:end]` within ±LARGEST, or NaN. Spoils `text[out:]`."""
     sign = byte(text, start)
     at = start + (sign == MINUS) + (sign == PLUS)
     mantissa = digits = exponent = 0

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
@@ -33,9 +34,12 @@ def make_workspace(
     stream: StreamSettings | None = None,
     label_field: str | None = None,
     *,
-    traced: bool = False,
+    expected: Sequence[str] | None = None,
 ) -> w.Workspace:
-    """Raises `SettingsError`. Memory is taken only as far as messages use it."""
+    """Memory is taken only as far as messages use it. Raises `SettingsError`.
+
+    With `expected`, tokens are traced to their leaves, and the presence of these fields is noted.
+    """
     tables = _Tables()
     if stream:
         tables.add_stream(stream)
@@ -43,9 +47,10 @@ def make_workspace(
         tables.add_role(label_field, w.LABEL_ROLE)
     if spec:
         tables.add_features(spec)
-    tables.plan["needs_id_and_time"] = bool(stream and not label_field)
+    for number, name in enumerate(expected or ()):
+        tables.add_pattern(name, w.IS_EXPECTED, number)
     tables.plan["needs_label"] = bool(label_field)
-    tables.plan["traced"] = traced or bool(tables.crosses)
+    tables.plan["traced"] = expected is not None or bool(tables.crosses)
     tables.plan["text_start"] = len(tables.text)
     text = np.zeros(len(tables.text) + _TEXT_ROOM, np.uint8)
     text[: len(tables.text)] = tables.text
@@ -102,32 +107,32 @@ class _Tables:
         unit = "ms" if stream.time_field == "kafka:timestamp" else stream.time_format
         self.plan["time_unit"] = UNITS.get(unit or "", ANY_UNIT)
         if explode := getattr(stream, "explode", None):
-            self._add_pattern(explode, w.EXPLODES)
+            self.add_pattern(explode, w.EXPLODES)
             self.plan["explode_bytes"] = len(explode.encode())
 
     def add_role(self, name: str, role: int) -> None:
         if name in _RECORD_ROLES:
             self.plan[_RECORD_ROLES[name]] |= np.uint64(1 << role)
         else:
-            self._add_pattern(name, w.HAS_ROLE, role)
+            self.add_pattern(name, w.HAS_ROLE, role)
 
     def add_features(self, spec: FeatureSpec) -> None:
         features = spec.features
         self.plan["has_tokens"] = True
         self.plan["has_pairs"] = "pairs" in features.fields.values()
         for glob in features.include:
-            self._add_pattern(glob, w.INCLUDES)
+            self.add_pattern(glob, w.INCLUDES)
         for name in spec.reserved:
             if features.fields.get(name) != "time":
-                self._add_pattern(name, w.RESERVES)
+                self.add_pattern(name, w.RESERVES)
         for glob in sorted(features.fields, key=_specificity):
             kind = features.fields[glob]
             if isinstance(kind, tuple):
                 self._add_buckets(glob, kind)
             elif kind == "pairs":
-                self._add_pattern(glob, w.HOLDS_PAIRS)
+                self.add_pattern(glob, w.HOLDS_PAIRS)
             else:
-                self._add_pattern(glob, w.SETS_KIND, _KINDS[kind])
+                self.add_pattern(glob, w.SETS_KIND, _KINDS[kind])
         sides = sorted({glob for cross in features.crosses for glob in cross})
         if len(sides) > _MOST_NAMES:
             raise SettingsError(
@@ -135,16 +140,16 @@ class _Tables:
                 'Let a glob such as "user.*" stand for several.'
             )
         for side, glob in enumerate(sides):
-            self._add_pattern(glob, w.IS_SIDE, side)
+            self.add_pattern(glob, w.IS_SIDE, side)
         self.crosses = [(1 << sides.index(left), 1 << sides.index(right)) for left, right in features.crosses]
 
     def _add_buckets(self, glob: str, edges: tuple[float, ...]) -> None:
-        self._add_pattern(glob, w.SETS_KIND, w.EDGES)
+        self.add_pattern(glob, w.SETS_KIND, w.EDGES)
         labels = [f"{low}..{high}" for low, high in pairwise(["", *map(_spelling, edges), ""])]
         for label, edge in zip(labels, (*edges, math.inf), strict=True):
             self.constants.append((*self._add_text(label), edge))
 
-    def _add_pattern(self, text: str, effect: int, target: int = 0) -> None:
+    def add_pattern(self, text: str, effect: int, target: int = 0) -> None:
         self.patterns.append((*self._add_text(text), effect, target, len(self.constants)))
 
     def _add_text(self, text: str) -> tuple[int, int]:

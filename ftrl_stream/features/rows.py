@@ -10,8 +10,9 @@ from ftrl_stream.features.identity import FILTERED, identify
 from ftrl_stream.features.limits import MAX_ID_BYTES, MAX_ITEMS, MAX_MESSAGE_TOKENS, MAX_TOKENS
 from ftrl_stream.features.memory import put, transfer
 from ftrl_stream.features.numbers import trim_string, write_integer
+from ftrl_stream.features.requests import hide_overridden, note_owners, note_presence
 from ftrl_stream.features.tokens import hash_leaves, read_leaves
-from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, Workspace
+from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, UNEXPECTED, Workspace
 from ftrl_stream.jit import inline, kernel
 
 _TOMBSTONE = int(Reason.TOMBSTONE)
@@ -29,18 +30,34 @@ class Output(NamedTuple):
     values: Array
     ids: Array
     stamps: Array  # for each row, its time as text, where Python has to read it
+    present: Array  # for each row, whether it has a key for each expected field
+    owners: Array  # for each token, the expected fields that it came from: twice the same, or a cross's two
 
 
 @kernel
 def fill_rows(
-    work: Workspace, texts: Texts, keys: Texts, timestamps_ms: Array, message: int, output: Output
+    work: Workspace,
+    texts: Texts,
+    keys: Texts,
+    timestamps_ms: Array,
+    message: int,
+    output: Output,
+    context: bool,
 ) -> tuple[int, int, int, int]:
     """Scan from number `message` until `output` may be full.
 
-    Returns the next message, and the numbers of rows, tokens and bytes of IDs.
+    With `context`, message 0 gives no row: its fields join every other message that lacks them.
+    Returns the next message (or minus the reason why the context is refused), and the numbers of rows, tokens and bytes of IDs.
     """
     plan = work.plan[0]
     rows = tokens = id_bytes = 0
+    shared, free = 0, plan["text_start"]
+    if context:
+        stop = load(work.text, free, texts.data, texts.starts[0], texts.ends[0])
+        refusal, shared, free = read_leaves(work, free, stop, np.int64(0))
+        if refusal != OK:
+            return -refusal, 0, 0, 0
+        message = max(message, 1)
     while (
         message < len(texts.starts)
         and rows + MAX_ITEMS <= len(output.rows)
@@ -49,8 +66,10 @@ def fill_rows(
     ):
         refusal, count, out, items = _TOMBSTONE, 0, 0, 0
         if texts.ends[message] >= texts.starts[message]:
-            stop = load(work.text, plan["text_start"], texts.data, texts.starts[message], texts.ends[message])
-            refusal, count, out = read_leaves(work, plan["text_start"], stop, np.int64(0))
+            stop = load(work.text, free, texts.data, texts.starts[message], texts.ends[message])
+            refusal, count, out = read_leaves(work, free, stop, shared)
+        if refusal == OK and shared:
+            hide_overridden(work, shared, count)
         if refusal == OK and plan["explode_bytes"]:
             items = _count_items(work.leaves[:count], plan["explode_bytes"])
             if items > MAX_ITEMS:
@@ -77,6 +96,10 @@ def fill_rows(
                 made = -1
                 if tokens - first_token <= MAX_MESSAGE_TOKENS:
                     made = hash_leaves(work, count, out, output.hashes[tokens:], output.values[tokens:])
+                if made >= 0 and output.present.shape[1]:
+                    note_presence(work, count, output.present[rows])
+                    if len(output.owners):
+                        note_owners(work, output.owners[tokens : tokens + made])
                 reason, tokens = OK if made >= 0 else TOO_LARGE, tokens + max(made, 0)
             row["token_end"], row["id_end"], row["reason"] = tokens, id_bytes, reason
             rows += 1
@@ -135,5 +158,6 @@ def _add_leaf(text: Array, leaf: Array, start: int, end: int, roles: int) -> int
     leaf["value"], leaf["end"], leaf["written_end"] = start, trim_string(text, start, end), end
     leaf["lists"], leaf["type"], leaf["hidden"] = 0, STRING, False
     leaf["rule"]["roles"], leaf["rule"]["kind"], leaf["rule"]["exploded"] = roles, IGNORE, False
+    leaf["rule"]["expected"] = UNEXPECTED
     put(text, end, 0)
     return end + 1

@@ -12,9 +12,11 @@ from ftrl_stream.features.workspace import (
     HOLDS_PAIRS,
     IGNORE,
     INCLUDES,
+    IS_EXPECTED,
     IS_SIDE,
     RESERVES,
     SETS_KIND,
+    UNEXPECTED,
 )
 from ftrl_stream.jit import inline
 
@@ -72,10 +74,18 @@ def _match(text: Array, glob: int, glob_end: int, name: int, name_end: int) -> i
 @inline
 def _derive(rule: Array, patterns: Array, text: Array, name: int, name_end: int) -> None:
     rule["roles"], rule["sides"], rule["pairs"], rule["exploded"] = 0, 0, 0, False
+    rule["expected"], rule["above_expected"] = UNEXPECTED, False
     kind, included, reserved = CATEGORY, False, False
     for index in range(len(patterns)):
         pattern = patterns[index]
         start, end, effect = pattern["start"], pattern["end"], pattern["effect"]
+        if effect == IS_EXPECTED:
+            if covers(text, name, name_end - name, start, end):
+                if end - start == name_end - name:
+                    rule["expected"] = pattern["target"]
+                else:
+                    rule["above_expected"] = True
+            continue
         if effect >= RESERVES:
             matched = end - start if covers(text, start, end - start, name, name_end) else -1
         else:

@@ -1,6 +1,8 @@
 """Turns JSON messages into hashed events."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +13,25 @@ from ftrl_stream.features.identity import STAMP_BYTES
 from ftrl_stream.features.limits import MAX_ITEMS
 from ftrl_stream.features.plan import has_values, make_workspace
 from ftrl_stream.features.rows import ID_ROOM, TOKEN_ROOM, Output, fill_rows
+from ftrl_stream.features.workspace import CROSSED, IGNORE
 
 _ROWS = 2**15 + MAX_ITEMS
 _TOKENS = 2**21 + TOKEN_ROOM
-_NO_KEYS = Texts.of([])
-_NO_TIMESTAMPS = np.empty(0, np.int64)
+NO_KEYS = Texts.of([])
+NO_TIMESTAMPS = np.empty(0, np.int64)
+
+
+class Token(NamedTuple):
+    text: str
+    field: str
 
 
 class Scanner:
     """Validates and hashes messages without the GIL. Each thread needs a scanner of its own.
 
     Without `spec` there are no tokens. With `stream`, an event must have an ID and a time,
-    unless `label_field` names its label. Raises `SettingsError`.
+    unless `label_field` names its label. `expected` fills in `output.present`, and with
+    `keep_owners` also `output.owners`. Raises `SettingsError`.
     """
 
     def __init__(
@@ -32,35 +41,79 @@ class Scanner:
         *,
         label_field: str | None = None,
         keep_ids: bool = False,
+        needs_id_and_time: bool = True,
+        expected: Sequence[str] | None = None,
+        keep_owners: bool = False,
     ) -> None:
-        self._work = make_workspace(spec, stream, label_field)
+        self.work = make_workspace(spec, stream, label_field, expected=expected)
         in_text = stream and stream.time_field != "kafka:timestamp" and "%" in (stream.time_format or "")
         self._time_pattern = stream.time_format if stream and in_text else None
-        self._needs_time = not label_field
-        self._output = Output(
+        self._needs_time = bool(stream and needs_id_and_time and not label_field)
+        self.work.plan["needs_id_and_time"] = self._needs_time
+        self.output = Output(
             rows=np.zeros(_ROWS, ROW),
             hashes=np.empty(_TOKENS, np.int32),
             values=np.empty(_TOKENS if has_values(spec) else 0),
             ids=np.empty(2 * ID_ROOM if keep_ids else 0, np.uint8),
             stamps=np.zeros((_ROWS, STAMP_BYTES if self._time_pattern else 0), np.uint8),
+            present=np.empty((_ROWS, len(expected or ())), np.bool_),
+            owners=np.empty((_TOKENS if keep_owners else 0, 2), np.int16),
         )
 
     def scan(self, messages: Messages) -> Events:
         """A row for each message, or for each item of its exploded list. A dropped row has a `reason`."""
-        texts, keys = _uniform(messages.values), _uniform(messages.keys or _NO_KEYS)
-        timestamps_ms = _NO_TIMESTAMPS if messages.timestamps_ms is None else messages.timestamps_ms
-        timestamps_ms = np.ascontiguousarray(timestamps_ms)
-        output, parts, done = self._output, [], 0
+        parts = [
+            # NumPy copies records field by field, and bytes many times faster.
+            Events(
+                part.rows.view(np.uint8).copy().view(ROW),
+                part.hashes.copy(),
+                part.values.copy(),
+                part.ids.copy(),
+            )
+            for part in self.scan_in_place(messages)
+        ]
+        return parts[0] if len(parts) == 1 else Events.concatenate(parts)
+
+    def scan_in_place(self, messages: Messages) -> Iterator[Events]:
+        """The rows of `scan` in one or more parts. Each lies in `output`, until the next overwrites it."""
+        texts, keys = _uniform(messages.values), _uniform(messages.keys) if messages.keys else NO_KEYS
+        timestamps_ms = NO_TIMESTAMPS if messages.timestamps_ms is None else messages.timestamps_ms
+        record = (keys, np.ascontiguousarray(timestamps_ms))
+        output, done = self.output, 0
         while True:
-            done, rows, tokens, id_bytes = fill_rows(self._work, texts, keys, timestamps_ms, done, output)
+            done, rows, tokens, id_bytes = fill_rows(self.work, texts, *record, done, output, False)
             if self._time_pattern:
                 self._read_stamps(output.rows[:rows], output.stamps[:rows], self._time_pattern)
-            # NumPy copies records field by field, and bytes many times faster.
-            copied_rows = output.rows[:rows].view(np.uint8).copy().view(ROW)
-            hashes, values = output.hashes[:tokens].copy(), output.values[:tokens].copy()
-            parts.append(Events(copied_rows, hashes, values, output.ids[:id_bytes].copy()))
+            yield Events(
+                output.rows[:rows], output.hashes[:tokens], output.values[:tokens], output.ids[:id_bytes]
+            )
             if done == len(texts.starts):
-                return parts[0] if len(parts) == 1 else Events.concatenate(parts)
+                return
+
+    def last_tokens(self, count: int) -> list[Token]:
+        """The `count` tokens of the last event that was hashed. Needs `expected`."""
+        tokens: list[Token] = []
+        for leaf, start, end in self.work.origins[:count].tolist():
+            if leaf == CROSSED:
+                left, right = tokens[start], tokens[end]
+                tokens.append(Token(f"{left.text} x {right.text}", f"{left.field} x {right.field}"))
+            else:
+                name = self.work.leaves[leaf]
+                tokens.append(Token(self._text(start, end), self._text(name["start"], name["value"] - 1)))
+        return tokens
+
+    def names(self, message: bytes, *, features_only: bool = False) -> list[str]:
+        """The dotted names of a message's values, up to where it is malformed."""
+        # A message has fewer values than bytes.
+        leaves = self.work.leaves[: len(message)]
+        leaves["value"] = 0
+        self.scan(Messages(Texts.of([message])))
+        wanted = (leaves["value"] > 0) & ((leaves["rule"]["kind"] != IGNORE) | (not features_only))
+        spans = zip(leaves["start"][wanted].tolist(), leaves["value"][wanted].tolist(), strict=True)
+        return list(dict.fromkeys(self._text(start, value - 1) for start, value in spans))
+
+    def _text(self, start: int, end: int) -> str:
+        return self.work.text[start:end].tobytes().decode()
 
     def _read_stamps(self, rows: Array, stamps: Array, pattern: str) -> None:
         texts = stamps.view(f"S{STAMP_BYTES}").ravel().tolist()
@@ -75,11 +128,7 @@ class Scanner:
 
 def field_names(message: bytes) -> list[str]:
     """The dotted names of a message's values, up to where it is malformed."""
-    scanner = Scanner(None)
-    scanner.scan(Messages(Texts.of([message])))
-    text, leaves = scanner._work.text, scanner._work.leaves
-    spans = leaves[leaves["value"] > 0][["start", "value"]].tolist()
-    return list(dict.fromkeys(text[start : value - 1].tobytes().decode() for start, value in spans))
+    return Scanner(None).names(message)
 
 
 def _uniform(texts: Texts) -> Texts:

@@ -1,4 +1,4 @@
-"""From a message to its leaves, and from those to hashed tokens: the steps that training and serving share."""
+"""From a message to its leaves, and from those to hashed tokens: the steps that every event takes."""
 
 import numpy as np
 from numpy import uint64

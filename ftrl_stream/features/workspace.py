@@ -13,12 +13,13 @@ EMPTY, STRING, NUMBER, BOOLEAN = range(4)
 IGNORE, CATEGORY, LOG, EDGES, NUMERIC, TEXT, TIME = range(7)
 
 # What it means that a name matches a pattern. The first four are globs, the others plain names.
-INCLUDES, SETS_KIND, HOLDS_PAIRS, IS_SIDE, RESERVES, HAS_ROLE, EXPLODES = range(7)
+INCLUDES, SETS_KIND, HOLDS_PAIRS, IS_SIDE, RESERVES, HAS_ROLE, EXPLODES, IS_EXPECTED = range(8)
 
 # The bits of `roles`. Those of the ID's parts are followed by those of the conditions in `where`.
 TIME_ROLE, LABEL_ROLE, FIRST_ID_ROLE = range(3)
 
 NO_ITEM = 0xFFFF
+UNEXPECTED = -1
 
 # What the settings say of one dotted name.
 RULE = np.dtype(
@@ -28,6 +29,8 @@ RULE = np.dtype(
         ("sides", np.uint64),  # a bit for each name or glob in `crosses` that covers it
         ("buckets", np.int32),  # for EDGES, its first entry in `constants`
         ("pairs", np.uint16),  # the length of the name of the list of pairs that it lies in, or 0
+        ("expected", np.int16),  # its number among the fields whose presence is noted, or UNEXPECTED
+        ("above_expected", np.bool_),  # whether such fields are nested under it
         ("kind", np.uint8),
         ("exploded", np.bool_),
     ],
