@@ -6,9 +6,8 @@ from confluent_kafka.cimpl import NewTopic
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Texts
-from ftrl_stream.kafka.clients import Cluster
-
-_TIMEOUT_S = 10
+from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
+from ftrl_stream.kafka.faults import explain, explained
 
 
 class TrafficWriter:
@@ -22,6 +21,7 @@ class TrafficWriter:
             {
                 "on_delivery": self._note_failure,
                 "delivery.report.only.error": True,
+                "compression.type": "lz4",
                 "message.timeout.ms": 60_000,
                 # Sticking to one partition would starve the others, and those hold the join's time back.
                 "sticky.partitioning.linger.ms": 0,
@@ -29,17 +29,16 @@ class TrafficWriter:
         )
 
     def create_topics(self, partitions: int) -> None:
-        """Create those of the two topics that do not exist. Blocks for 10 s if no broker answers."""
-        admin = self._cluster.admin()
-        try:
-            missing = set(self._topics) - set(admin.list_topics(timeout=_TIMEOUT_S).topics)
-            for topic in missing:
-                admin.create_topics([NewTopic(topic, partitions)])[topic].result()
-        except KafkaException as error:
-            raise FtrlError(
-                f"Cannot create {' and '.join(self._topics)} on {self._cluster.settings.bootstrap_servers}: "
-                f"{error.args[0].str()}\nCheck kafka.bootstrap_servers and [kafka.client]."
-            ) from None
+        """Create those of the two topics that do not exist. Blocks for some seconds if no broker answers."""
+        for topic in self._topics:
+            try:
+                self._cluster.partitions(topic)
+            except MissingTopicError:
+                admin = self._cluster.admin()
+                with explained(f'creating "{topic}"'):
+                    admin.create_topics([NewTopic(topic, partitions)], request_timeout=PATIENCE_S)[
+                        topic
+                    ].result()
 
     def send(self, impressions: Texts, clicks: Texts) -> None:
         """Queue events for delivery. Blocks while the queue is full."""
@@ -54,6 +53,11 @@ class TrafficWriter:
         while len(self._producer):
             self._poll(0.05)
 
+    def close(self) -> None:
+        """Give up on what is still undelivered."""
+        self._producer.purge()
+        self._producer.close()
+
     def _produce(self, topic: str, value: bytes) -> None:
         while True:
             try:
@@ -61,7 +65,7 @@ class TrafficWriter:
             except BufferError:
                 self._poll(0.01)
             except KafkaException as error:
-                raise self._refusal(topic, error.args[0]) from None
+                raise explain(error.args[0], f'writing to "{topic}"') from None
 
     def _poll(self, timeout_s: float) -> None:
         self._producer.poll(timeout_s)
@@ -69,7 +73,4 @@ class TrafficWriter:
             raise self._failure
 
     def _note_failure(self, error: KafkaError, message: Message) -> None:
-        self._failure = self._refusal(message.topic(), error)
-
-    def _refusal(self, topic: str | None, error: KafkaError) -> FtrlError:
-        return FtrlError(f'Cannot write to "{topic}": {error.str()}\nCheck the topic and its ACLs.')
+        self._failure = explain(error, f'writing to "{message.topic()}"')

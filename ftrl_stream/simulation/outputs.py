@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import BinaryIO
 
 from ftrl_stream.config import Settings
@@ -32,16 +33,14 @@ def write_topics(
     settings: Settings, partitions: int, blocks: Iterable[Block], truth: BinaryIO | None
 ) -> None:
     """Block until the last impression is due and delivered. Raises FtrlError if Kafka refuses."""
-    writer = TrafficWriter(Cluster(settings.kafka), settings)
-    writer.create_topics(partitions)
-    log.info(
-        "Sending simulated traffic", impressions=settings.impressions.topic, clicks=settings.clicks.topic
-    )
-    for block in blocks:
-        write_block(block, None, None, truth)
-        for impressions, clicks in when_due(block):
-            writer.send(impressions, clicks)
-    writer.flush()
+    with closing(TrafficWriter(Cluster(settings.kafka), settings)) as writer:
+        writer.create_topics(partitions)
+        log.info("Sending traffic", impressions=settings.impressions.topic, clicks=settings.clicks.topic)
+        for block in blocks:
+            write_block(block, None, None, truth)
+            for impressions, clicks in when_due(block):
+                writer.send(impressions, clicks)
+        writer.flush()
 
 
 def when_due(block: Block) -> Iterator[tuple[Texts, Texts]]:

@@ -1,0 +1,54 @@
+"""`ftrl-stream demo`."""
+
+import logging
+from contextlib import nullcontext
+
+import click
+
+from ftrl_stream.cli.options import DURATION, json_option, with_settings
+from ftrl_stream.cli.results import print_summary
+from ftrl_stream.config import Settings
+
+
+@click.command()
+@click.option(
+    "--duration", "duration_ms", type=DURATION, default="20s", show_default=True, help="Of the traffic."
+)
+@json_option
+@with_settings
+def demo(settings: Settings, duration_ms: int, as_json: bool) -> None:
+    """Watch a model learn from simulated traffic, and recover when it shifts.
+
+    Needs no Kafka: a broker runs inside the process. If kafka.bootstrap_servers is set, uses that
+    cluster, with topics of its own. If metrics.listen is set, serves the trainer's metrics there.
+    """
+    if duration_ms < 1000:
+        raise click.UsageError("--duration must be 1s or more.")
+    click.echo(
+        "Compiling the kernels. This takes a while the first time; after that they are cached.", err=True
+    )
+
+    from rich.console import Console
+
+    from ftrl_stream.kafka.clients import Cluster
+    from ftrl_stream.monitoring.logs import log_to_stderr
+    from ftrl_stream.simulation.demo import Demo, compile_kernels, demo_settings, embedded_cluster
+    from ftrl_stream.simulation.demo_view import demo_view
+
+    log_to_stderr(logging.WARNING)
+    # By identity: a user who writes out the default address means it.
+    unset = Settings()
+    has_cluster = settings.kafka.bootstrap_servers is not unset.kafka.bootstrap_servers
+    has_metrics = settings.metrics.listen is not unset.metrics.listen
+    settings = demo_settings(settings)
+    compile_kernels(settings)
+    with nullcontext(Cluster(settings.kafka)) if has_cluster else embedded_cluster() as cluster:
+        show = Demo(settings, cluster, duration_ms)
+        if has_metrics:
+            show.trainer.metrics.serve(settings.metrics.listen)
+        broker = f"{'the' if has_cluster else 'an embedded'} broker at {cluster.settings.bootstrap_servers}"
+        click.echo(f"Using {broker}, with the topics {settings.model.name}.*", err=True)
+        with demo_view(Console(stderr=as_json, highlight=False)) as view:
+            summary = show.run(view)
+    if summary:
+        print_summary(summary, as_json)

@@ -1,0 +1,150 @@
+"""The whole loop in one process: simulated traffic, a trainer, and a replica that follows its snapshots."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from ftrl_stream.config import ClickSettings, ImpressionSettings, JoinSettings, KafkaSettings, Settings
+from ftrl_stream.config.units import now_ms
+from ftrl_stream.join.core import Span
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.embedded import embedded_broker
+from ftrl_stream.kafka.snapshots import SnapshotFollower
+from ftrl_stream.kafka.traffic import TrafficWriter
+from ftrl_stream.serving.scorer import Scorer
+from ftrl_stream.simulation.fields import CROSSES
+from ftrl_stream.simulation.outputs import when_due
+from ftrl_stream.simulation.scenario import Scenario
+from ftrl_stream.simulation.scoreboard import Scoreboard
+from ftrl_stream.simulation.traffic import Block, simulate
+from ftrl_stream.training.learner import Summary
+from ftrl_stream.training.trainer import Origin, Trainer
+
+STEPS = 40
+SHIFT_STEP = 20
+JOIN = JoinSettings(window_ms=1000, grace_ms=100, lateness_ms=1000)
+# The embedded broker keeps 5 MiB of a partition, which is 9 s of this traffic before compression.
+_MOST_AHEAD_MS = 4000
+
+
+class Served(NamedTuple):
+    """What the replica made of an impression that the trainer had not learned yet."""
+
+    version: int
+    weights: int
+    probability: float
+    true_probability: float
+
+
+class Progress(NamedTuple):
+    impressions: int
+    clicks: int
+    scoreboard: Scoreboard
+    served: Served | None
+
+
+class View(Protocol):
+    def __call__(self, progress: Progress) -> None: ...
+
+
+@contextmanager
+def embedded_cluster() -> Iterator[Cluster]:
+    with embedded_broker() as address:
+        yield Cluster(KafkaSettings(bootstrap_servers=address), embedded=True)
+
+
+def demo_settings(settings: Settings) -> Settings:
+    """The user's features and learner, under names that no real data has."""
+    name = f"ftrl-demo-{uuid.uuid4().hex[:8]}"
+    return replace(
+        settings,
+        impressions=ImpressionSettings(topic=f"{name}.impressions"),
+        clicks=ClickSettings(topic=f"{name}.clicks"),
+        join=JOIN,
+        features=replace(settings.features, include=("*",), crosses=CROSSES),
+        model=replace(settings.model, name=name),
+        snapshots=replace(settings.snapshots, every_ms=1000),
+    )
+
+
+def compile_kernels(settings: Settings) -> None:
+    """Run a moment of traffic from the past, which needs no waiting, through every kernel of the demo."""
+    with embedded_cluster() as cluster:
+        Demo(settings, cluster, duration_ms=200, start_ms=now_ms() - 60_000).run(lambda progress: None)
+
+
+class Demo:
+    """`settings` come from `demo_settings`. Making one creates its topics, and raises `FtrlError`."""
+
+    def __init__(
+        self, settings: Settings, cluster: Cluster, duration_ms: int, start_ms: int | None = None
+    ) -> None:
+        self._settings, self._cluster = settings, cluster
+        self._writer = TrafficWriter(cluster, settings)
+        self._writer.create_topics(partitions=4)
+        self._scenario = Scenario(
+            fields=10,
+            rate=10_000,
+            start_ms=start_ms or now_ms(),
+            click_rate=0.2,
+            shift_after_ms=duration_ms * SHIFT_STEP // STEPS,
+            delay_ms=150,
+            max_delay_ms=JOIN.window_ms,
+        )
+        start_ms = self._scenario.start_ms
+        self._scoreboard = Scoreboard(start_ms, duration_ms, STEPS, settings.model.keep_negatives)
+        self.trainer = Trainer(settings, cluster, Span(until_ms=start_ms + duration_ms), Origin())
+        self.trainer.observers.append(self._scoreboard.observe)
+        self._impressions = self._clicks = 0
+        self._served: Served | None = None
+
+    def run(self, view: View) -> Summary | None:
+        """Block until the duration's impressions are learned, or until Ctrl-C. Raises `FtrlError`."""
+        stop = threading.Event()
+        with ExitStack() as stack:
+            stack.callback(self._writer.close)
+            training = stack.enter_context(ThreadPoolExecutor(1, "trainer")).submit(self.trainer.run, stop)
+            stack.callback(stop.set)
+            follower = stack.enter_context(
+                closing(SnapshotFollower(self._cluster, self._settings.model.name))
+            )
+            with suppress(KeyboardInterrupt):
+                # Traffic goes on past the duration, as the last windows close only when later clicks come.
+                for block, index in self._send_traffic():
+                    if finished := training.done():
+                        training.result()
+                        self._scoreboard.finish()
+                    self._serve(follower, block, index, wait_s=0.5 if finished else 0)
+                    view(Progress(self._impressions, self._clicks, self._scoreboard, self._served))
+                    if finished:
+                        break
+        return training.result()
+
+    def _send_traffic(self) -> Iterator[tuple[Block, int]]:
+        """Send endlessly. At every tick, give the newest impression that was sent."""
+        for block in simulate(self._scenario):
+            self._scoreboard.expect(block)
+            sent = 0
+            for impressions, clicks in when_due(block):
+                self._writer.send(impressions, clicks)
+                self._impressions += len(impressions.starts)
+                self._clicks += len(clicks.starts)
+                sent += len(impressions.starts)
+                newest = max(sent - 1, 0)
+                yield block, newest
+                while block.times_ms[newest] > self._scoreboard.learned_ms + _MOST_AHEAD_MS:
+                    time.sleep(0.02)
+                    yield block, newest
+
+    def _serve(self, follower: SnapshotFollower, block: Block, index: int, wait_s: float) -> None:
+        if published := follower.poll(wait_s):
+            snapshot = published.snapshot
+            probability = float(Scorer(snapshot).score([block.impressions.item(index)]).probabilities[0])
+            truth = float(block.probabilities[index])
+            self._served = Served(published.version, len(snapshot.weights.slots), probability, truth)
