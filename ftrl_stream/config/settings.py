@@ -122,6 +122,7 @@ class MetricsSettings(Section, frozen=True):
 
 class ServeSettings(Section, frozen=True):
     listen: Address = ("127.0.0.1", 8080)
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
 
 
 class FeatureSpec(Struct, frozen=True):

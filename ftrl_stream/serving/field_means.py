@@ -48,13 +48,14 @@ def field_means(
 ) -> dict[str, float]:
     """The means over the valid events among the last `RECENT_MESSAGES` of `recent`, oldest first.
 
-    For labelled rows, which need no ID or time, `stream` is None.
+    If none has an ID and a time, they are taken for labelled rows, which need neither.
     """
     recent = _newest(recent)
-    fields = _candidates(spec, stream, recent)
+    joinable = _sample(Scanner(None, stream), recent)
+    fields = _candidates(spec, joinable or _sample(Scanner(None, stream, needs_id_and_time=False), recent))
     if not fields:
         return {}
-    scanner = Scanner(spec, stream, expected=fields, keep_owners=True)
+    scanner = Scanner(spec, stream, needs_id_and_time=bool(joinable), expected=fields, keep_owners=True)
     table, output = WeightTable(weights, spec.features.bits), scanner.output
     sums, always, examples = np.zeros((len(fields) + 1,) * 2), np.ones(len(fields), bool), 0
     has_tokens = np.zeros(len(fields) + 1, bool)
@@ -82,9 +83,8 @@ def _newest(recent: Sequence[Messages]) -> list[Messages]:
     return batches
 
 
-def _candidates(spec: FeatureSpec, stream: StreamSettings | None, recent: Sequence[Messages]) -> list[str]:
-    """A field that all events had is among those of any few. One would do, but for null parents."""
-    checker, namer = Scanner(None, stream), Scanner(spec)
+def _sample(checker: Scanner, recent: Sequence[Messages]) -> list[bytes]:
+    """A few of the valid messages."""
     sample: list[bytes] = []
     for messages in recent:
         rows = checker.scan(messages).rows
@@ -92,6 +92,12 @@ def _candidates(spec: FeatureSpec, stream: StreamSettings | None, recent: Sequen
         sample += map(messages.values.item, valid[:: len(valid) // _NAMED_MESSAGES + 1].tolist())
         if len(sample) >= _NAMED_MESSAGES // 2:
             break
+    return sample
+
+
+def _candidates(spec: FeatureSpec, sample: list[bytes]) -> list[str]:
+    """A field that all events had is among those of any few. One would do, but for null parents."""
+    namer = Scanner(spec)
     names = dict.fromkeys(name for message in sample for name in namer.names(message, features_only=True))
     return [name for name in names if CROSS not in name][:_MOST_FIELDS]
 

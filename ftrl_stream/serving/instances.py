@@ -62,7 +62,7 @@ def to_json(instance: Instance, index: int | None = 0) -> bytes:
     try:
         if isinstance(instance, dict):
             return _encode(instance)
-        if isinstance(instance, bytearray | memoryview):
+        if isinstance(instance, bytearray | memoryview | msgspec.Raw):
             return bytes(instance)
         return instance.encode() if isinstance(instance, str) else _encode(instance)
     except (TypeError, ValueError, RecursionError) as error:
@@ -77,4 +77,7 @@ def all_to_json(instances: Iterable[Instance] | Any) -> list[bytes]:
         import narwhals
 
         instances = narwhals.from_native(instances, eager_only=True).iter_rows(named=True)
-    return [each if type(each) is bytes else to_json(each, index) for index, each in enumerate(instances)]
+    texts = list(instances)
+    if set(map(type, texts)) <= {bytes, msgspec.Raw}:
+        return texts
+    return [to_json(instance, index) for index, instance in enumerate(texts)]

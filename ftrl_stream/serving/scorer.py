@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import msgspec
+import numba
 import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec
@@ -55,6 +56,9 @@ class Desk:
         self.scanner = Scanner(spec, expected=fields)
         self.weights = np.empty(len(self.scanner.output.hashes))
         self._start, self._end = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        # Looking at the types of so many arrays on every call takes longer than scoring an instance.
+        sample = (self.scanner.work, NO_KEYS, NO_KEYS, NO_TIMESTAMPS, 0, self.scanner.output, False)
+        self.fill_rows = cast(Any, fill_rows).compile(tuple(map(numba.typeof, sample)))
 
     def texts(self, instances: Sequence[bytes]) -> Texts:
         if len(instances) != 1:
@@ -99,13 +103,13 @@ class Scorer:
             return [
                 Contribution("(bias)", "(bias)", self._weights.bias, 1.0),
                 *token_contributions(desk.scanner, desk.scanner.output.rows[0], self._weights, self._signed),
-                *self._mean_contributions(set(self.missing_fields(scores))),
+                *self._mean_contributions(set(self.missing_fields(scores.missing))),
             ]
         finally:
             self._idle.append(desk)
 
-    def missing_fields(self, scores: Scores) -> dict[str, int]:
-        counts = () if scores.missing is None else scores.missing.tolist()
+    def missing_fields(self, missing: Array | None) -> dict[str, int]:
+        counts = () if missing is None else missing.tolist()
         return {field: count for field, count in zip(self.fields, counts, strict=False) if count}
 
     def _mean_contributions(self, missing: set[str]) -> list[Contribution]:
@@ -124,12 +128,12 @@ class Scorer:
     def _score(self, desk: Desk, instances: Sequence[bytes], context: bytes | None) -> Scores:
         has_context = context is not None
         texts = desk.texts(instances if context is None else [context, *instances])
-        work, output = desk.scanner.work, desk.scanner.output
+        work, output, fill = desk.scanner.work, desk.scanner.output, desk.fill_rows
         probabilities, missing = np.empty(len(instances)), np.zeros(len(self.fields), np.int64)
         refused: dict[int, Reason] = {}
         done = scored = lacking = 0
         while scored < len(instances):
-            done, rows, tokens, _ = fill_rows(work, texts, NO_KEYS, NO_TIMESTAMPS, done, output, has_context)
+            done, rows, tokens, _ = fill(work, texts, NO_KEYS, NO_TIMESTAMPS, done, output, has_context)
             if done < 0:
                 raise InstanceError(None, CAUSES[Reason(-done)])
             self._weights.look_up(output.hashes, tokens, desk.weights)

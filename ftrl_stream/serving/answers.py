@@ -1,0 +1,75 @@
+"""Answers JSON lines with JSON lines, one for one."""
+
+import codecs
+from collections import Counter
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase
+from typing import Any, BinaryIO
+
+import msgspec
+
+from ftrl_stream.features.limits import MAX_MESSAGE_BYTES
+from ftrl_stream.serving.instances import CAUSES
+from ftrl_stream.serving.scorer import Scorer
+
+_BLOCK_BYTES = 2**20
+_NAMED_REFUSALS = 10
+
+
+class Answerer:
+    """A bad or blank line gets a null probability and an `error`. `warn` is told of bad ones at once."""
+
+    def __init__(self, scorer: Scorer, out: BinaryIO, warn: Callable[[str], None], explain: bool) -> None:
+        self._scorer, self._out, self._warn, self._explain = scorer, out, warn, explain
+        self.refused = 0
+        self.missing: Counter[str] = Counter()
+
+    def answer(self, file: BufferedIOBase, name: str) -> None:
+        """Blocks until `file` ends, and writes each answer as soon as its line has come."""
+        first_line = 1
+        for lines in _arriving_lines(file):
+            if first_line == 1:
+                lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            scores = self._scorer.score(lines)
+            answers: list[dict[str, Any]] = [{"probability": each} for each in scores.probabilities.tolist()]
+            for index, reason in scores.refused.items():
+                cause = CAUSES[reason] if lines[index].strip() else "is blank"
+                answers[index]["error"] = error = f"Line {first_line + index} {cause}."
+                if lines[index].strip():
+                    self.refused += 1
+                    if self.refused <= _NAMED_REFUSALS:
+                        self._warn(f"{name}: {error}")
+            if self._explain:
+                for line, answer in zip(lines, answers, strict=True):
+                    if "error" not in answer:
+                        answer["tokens"] = self._tokens(line)
+            self._note(self._scorer.missing_fields(scores.missing))
+            self._out.write(msgspec.json.Encoder().encode_lines(answers))
+            self._out.flush()
+            first_line += len(lines)
+
+    def _tokens(self, line: bytes) -> list[dict[str, Any]]:
+        parts = sorted(self._scorer.explain(line), key=lambda part: -abs(part.logit))
+        return [
+            {"token": part.token, "weight": part.weight, "x": part.x, "contribution": part.logit + 0.0}
+            for part in parts
+        ]
+
+    def _note(self, missing: dict[str, int]) -> None:
+        if new := [field for field in missing if field not in self.missing]:
+            names = msgspec.json.encode(new).decode()
+            self._warn(f"Some lines lack fields that all recent examples had, so their means count: {names}")
+        self.missing.update(missing)
+
+
+def _arriving_lines(file: BufferedIOBase) -> Iterator[list[bytes]]:
+    """The whole lines of each read. Of one past the size limit, only enough is kept to refuse it."""
+    begun = b""
+    while block := file.read1(_BLOCK_BYTES):
+        lines = block.split(b"\n")
+        lines[0] = begun + lines[0] if len(begun) <= 2 * MAX_MESSAGE_BYTES else begun
+        begun = lines.pop()
+        if lines:
+            yield lines
+    if begun:
+        yield [begun]

@@ -1,0 +1,203 @@
+"""Scores in the caller's process with the newest published model."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from prometheus_client import CollectorRegistry, Metric
+
+from ftrl_stream.config import Settings, parse_settings
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.formats.snapshot import load_model
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.snapshots import Published, SnapshotFollower
+from ftrl_stream.monitoring.logs import log
+from ftrl_stream.monitoring.replica_metrics import ReplicaMetrics
+from ftrl_stream.serving.instances import Instance, all_to_json, to_json
+from ftrl_stream.serving.scorer import Scorer, Scores
+
+_POLL_S = 0.5
+_RETRY_S = 2.0
+_UNTALLIED = 256  # counting a call takes longer than answering it, so calls are counted together
+
+
+class Predictions(NamedTuple):
+    probabilities: NDArray[np.float64]
+    version: int
+
+
+class _Loaded(NamedTuple):
+    scorer: Scorer
+    version: int
+    last_example_ms: int | None
+
+
+class Replica:
+    """Follows a model's snapshots in a background thread, and serves on if the broker goes away.
+
+    Any number of threads may predict. A call uses one whole version, and waits up to `timeout_s`
+    for the first. `client` holds librdkafka's settings, as `[kafka.client]` does. Make the replica
+    after any `fork`.
+    """
+
+    def __init__(
+        self,
+        bootstrap_servers: str = "localhost:9092",
+        model_name: str = "ctr",
+        *,
+        client: Mapping[str, Any] | None = None,
+        timeout_s: float = 30.0,
+    ) -> None:
+        kafka = {"bootstrap_servers": bootstrap_servers, "client": client or {}}
+        self._prepare(timeout_s)
+        self._start(parse_settings({"kafka": kafka, "model.name": model_name}))
+
+    @classmethod
+    def from_settings(cls, settings: Settings, *, timeout_s: float = 30.0) -> Self:
+        replica = cls.__new__(cls)
+        replica._prepare(timeout_s)
+        replica._start(settings)
+        return replica
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        """Serves a saved model or an exported snapshot as version 0, without Kafka."""
+        replica = cls.__new__(cls)
+        replica._prepare(timeout_s=0)
+        replica._swap(Published(0, load_model(Path(path))))
+        return replica
+
+    @property
+    def version(self) -> int | None:
+        """None until a model is loaded."""
+        return self._loaded.version if self._loaded else None
+
+    @property
+    def last_example_time(self) -> datetime | None:
+        time_ms = self._loaded.last_example_ms if self._loaded else None
+        return None if time_ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)
+
+    def wait_until_ready(self, timeout_s: float | None = None) -> None:
+        """Blocks until a model is loaded. Raises `FtrlError` if none comes, or if Kafka refuses us."""
+        self._settled.wait(self._timeout_s if timeout_s is None else timeout_s)
+        if not self._loaded:
+            raise FtrlError(self._why_unready)
+
+    def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
+        """The click probability of a dict or a JSON object. Raises `FtrlError`, a `ValueError` for bad input."""
+        probability: float = self._score([to_json(instance)], context)[0].item()
+        return probability
+
+    def predict_many(
+        self, instances: Iterable[Instance], context: Instance | None = None
+    ) -> NDArray[np.float64]:
+        """Also takes a data frame. The context's fields join every instance that lacks them."""
+        return self.predict_with_version(instances, context).probabilities
+
+    def predict_with_version(
+        self, instances: Iterable[Instance], context: Instance | None = None
+    ) -> Predictions:
+        """As `predict_many`, with the version that gave the probabilities."""
+        probabilities, version = self._score(all_to_json(instances), context)
+        # The caller may change its array before ours is counted.
+        return Predictions(probabilities.copy(), version)
+
+    def collect(self) -> Iterable[Metric]:
+        """Makes the replica a Prometheus collector: `prometheus_client.REGISTRY.register(replica)`."""
+        self.tally()
+        return self.metrics.registry.collect()
+
+    def tally(self) -> None:
+        """Bring `metrics` up to date."""
+        with self._tallying:
+            calls = [self._untallied.popleft() for _ in range(len(self._untallied))]
+            counts: dict[Scorer, list[NDArray[np.int64]]] = {}
+            for scorer, scores in calls:
+                if scores.missing is not None:
+                    counts.setdefault(scorer, []).append(scores.missing)
+            missing: Counter[str] = Counter()
+            for scorer, each in counts.items():
+                missing.update(scorer.missing_fields(np.sum(each, axis=0)))
+            if calls:
+                self.metrics.scored(np.concatenate([scores.probabilities for _, scores in calls]), missing)
+
+    def close(self) -> None:
+        """Stop following. The model that is loaded goes on answering."""
+        self._closed.set()
+        self._settled.set()
+        if self._thread:
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _prepare(self, timeout_s: float) -> None:
+        self.metrics = ReplicaMetrics()
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        self._timeout_s = timeout_s
+        self._loaded: _Loaded | None = None
+        self._why_unready = ""
+        self._thread: threading.Thread | None = None
+        self._settled, self._closed = threading.Event(), threading.Event()
+        self._untallied: deque[tuple[Scorer, Scores]] = deque()
+        self._tallying = threading.Lock()
+
+    def _start(self, settings: Settings) -> None:
+        name, address = settings.model.name, settings.kafka.bootstrap_servers
+        self._why_unready = (
+            f'No snapshot of "{name}" has come from {address}.\n'
+            "Check the address and the model's name, and that `ftrl-stream train` has published."
+        )
+        follower = SnapshotFollower(Cluster(settings.kafka), name)
+        self._thread = threading.Thread(target=self._follow, args=[follower], name="replica", daemon=True)
+        self._thread.start()
+
+    def _follow(self, follower: SnapshotFollower) -> None:
+        with closing(follower):
+            while not self._closed.is_set():
+                try:
+                    if published := follower.poll(_POLL_S):
+                        self._swap(published)
+                # Were this thread to end, the replica would go stale in silence.
+                except Exception as error:
+                    if str(error) != self._why_unready:
+                        unexpected = not isinstance(error, FtrlError)
+                        log.error("Cannot follow the snapshots", cause=str(error), exc_info=unexpected)
+                    self._why_unready = str(error)
+                    self._settled.set()
+                    self._closed.wait(_RETRY_S)
+
+    def _swap(self, published: Published) -> None:
+        version, snapshot = published
+        scorer = Scorer(snapshot)
+        scorer.score([b"{}"])  # No caller is to wait for a kernel to load.
+        if not self._loaded:
+            log.info("Serving", version=version, weights=len(snapshot.weights.slots))
+        self._loaded = _Loaded(scorer, version, snapshot.last_example_ms)
+        self.metrics.loaded(version, snapshot)
+        self._settled.set()
+        self.tally()  # Calls that wait to be counted keep their old versions in memory.
+
+    def _score(self, instances: list[bytes], context: Instance | None) -> tuple[NDArray[np.float64], int]:
+        if self._loaded is None:
+            self.wait_until_ready()
+        assert self._loaded is not None
+        scorer, version, _ = self._loaded
+        scores = scorer.score(instances, None if context is None else to_json(context, None))
+        if scores.refused:
+            scores.check()
+        self._untallied.append((scorer, scores))
+        if len(self._untallied) >= _UNTALLIED or len(instances) >= _UNTALLIED:
+            self.tally()
+        return scores.probabilities, version
