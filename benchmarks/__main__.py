@@ -27,7 +27,7 @@ def main(suites: tuple[str, ...], events: int, runs: int, quick: bool) -> None:
         events, runs = 20_000, 1
     print(
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}. "
-        f"Medians of {runs} interleaved runs, with the least and the most.\n"
+        f"Interleaved runs: {runs}. Figures are medians, with the least and the most.\n"
     )
     CACHE.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:

@@ -23,7 +23,8 @@ class Kafka:
     def __init__(self, address, broker=None):
         self.address = address
         self.broker = broker
-        self.admin = AdminClient({"bootstrap.servers": address})
+        # Quiet, or it reports every broker that a test stops on purpose.
+        self.admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
 
     def name(self, prefix="test"):
         """A name for a topic or a model that no other test has."""

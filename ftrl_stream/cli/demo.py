@@ -24,13 +24,11 @@ def demo(settings: Settings, duration_ms: int, as_json: bool) -> None:
     """
     if duration_ms < 1000:
         raise click.UsageError("--duration must be 1s or more.")
-    click.echo(
-        "Compiling the kernels. This takes a while the first time; after that they are cached.", err=True
-    )
 
     from rich.console import Console
 
     from ftrl_stream.kafka.clients import Cluster
+    from ftrl_stream.kafka.traffic import create_topics
     from ftrl_stream.monitoring.logs import log_to_stderr
     from ftrl_stream.simulation.demo import Demo, compile_kernels, demo_settings, embedded_cluster
     from ftrl_stream.simulation.demo_view import demo_view
@@ -41,13 +39,15 @@ def demo(settings: Settings, duration_ms: int, as_json: bool) -> None:
     has_cluster = settings.kafka.bootstrap_servers is not unset.kafka.bootstrap_servers
     has_metrics = settings.metrics.listen is not unset.metrics.listen
     settings = demo_settings(settings)
-    compile_kernels(settings)
     with nullcontext(Cluster(settings.kafka)) if has_cluster else embedded_cluster() as cluster:
+        create_topics(cluster, settings)
+        broker = "Broker" if has_cluster else "Embedded broker"
+        click.echo(f"{broker} {cluster.settings.bootstrap_servers}, topics {settings.model.name}.*", err=True)
+        click.echo("Compiling the kernels: up to a minute the first time, then they are cached.", err=True)
+        compile_kernels(settings)
         show = Demo(settings, cluster, duration_ms)
         if has_metrics:
             show.trainer.metrics.serve(settings.metrics.listen)
-        broker = f"{'the' if has_cluster else 'an embedded'} broker at {cluster.settings.bootstrap_servers}"
-        click.echo(f"Using {broker}, with the topics {settings.model.name}.*", err=True)
         with demo_view(Console(stderr=as_json, highlight=False)) as view:
             summary = show.run(view)
     if summary:

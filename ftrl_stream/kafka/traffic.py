@@ -10,11 +10,21 @@ from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
 from ftrl_stream.kafka.faults import explain, explained
 
 
+def create_topics(cluster: Cluster, settings: Settings, partitions: int = 4) -> None:
+    """Create those of the two topics that do not exist. Blocks, and raises `FtrlError`."""
+    for topic in settings.impressions.topic, settings.clicks.topic:
+        try:
+            cluster.partitions(topic)
+        except MissingTopicError:
+            admin = cluster.admin()
+            with explained(f'creating "{topic}"'):
+                admin.create_topics([NewTopic(topic, partitions)], request_timeout=PATIENCE_S)[topic].result()
+
+
 class TrafficWriter:
     """Every method raises FtrlError once an event could not be delivered."""
 
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self._cluster = cluster
         self._topics = settings.impressions.topic, settings.clicks.topic
         self._failure: FtrlError | None = None
         self._producer = cluster.producer(
@@ -27,18 +37,6 @@ class TrafficWriter:
                 "sticky.partitioning.linger.ms": 0,
             }
         )
-
-    def create_topics(self, partitions: int) -> None:
-        """Create those of the two topics that do not exist. Blocks for some seconds if no broker answers."""
-        for topic in self._topics:
-            try:
-                self._cluster.partitions(topic)
-            except MissingTopicError:
-                admin = self._cluster.admin()
-                with explained(f'creating "{topic}"'):
-                    admin.create_topics([NewTopic(topic, partitions)], request_timeout=PATIENCE_S)[
-                        topic
-                    ].result()
 
     def send(self, impressions: Texts, clicks: Texts) -> None:
         """Queue events for delivery. Blocks while the queue is full."""

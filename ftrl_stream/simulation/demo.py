@@ -3,10 +3,10 @@
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import NamedTuple, Protocol
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from ftrl_stream.join.core import Span
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.embedded import embedded_broker
 from ftrl_stream.kafka.snapshots import SnapshotFollower
-from ftrl_stream.kafka.traffic import TrafficWriter
+from ftrl_stream.kafka.traffic import TrafficWriter, create_topics
 from ftrl_stream.serving.scorer import Scorer
 from ftrl_stream.simulation.fields import CROSSES
 from ftrl_stream.simulation.outputs import when_due
@@ -49,8 +49,7 @@ class Progress(NamedTuple):
     served: Served | None
 
 
-class View(Protocol):
-    def __call__(self, progress: Progress) -> None: ...
+View = Callable[[Progress], None]
 
 
 @contextmanager
@@ -76,18 +75,18 @@ def demo_settings(settings: Settings) -> Settings:
 def compile_kernels(settings: Settings) -> None:
     """Run a moment of traffic from the past, which needs no waiting, through every kernel of the demo."""
     with embedded_cluster() as cluster:
+        create_topics(cluster, settings)
         Demo(settings, cluster, duration_ms=200, start_ms=now_ms() - 60_000).run(lambda progress: None)
 
 
 class Demo:
-    """`settings` come from `demo_settings`. Making one creates its topics, and raises `FtrlError`."""
+    """`settings` come from `demo_settings`. The traffic's clock starts when it is made."""
 
     def __init__(
         self, settings: Settings, cluster: Cluster, duration_ms: int, start_ms: int | None = None
     ) -> None:
         self._settings, self._cluster = settings, cluster
         self._writer = TrafficWriter(cluster, settings)
-        self._writer.create_topics(partitions=4)
         self._scenario = Scenario(
             fields=10,
             rate=10_000,
@@ -105,7 +104,7 @@ class Demo:
         self._served: Served | None = None
 
     def run(self, view: View) -> Summary | None:
-        """Block until the duration's impressions are learned, or until Ctrl-C. Raises `FtrlError`."""
+        """Block until the duration's impressions are learned. Raises `FtrlError`."""
         stop = threading.Event()
         with ExitStack() as stack:
             stack.callback(self._writer.close)
@@ -114,16 +113,15 @@ class Demo:
             follower = stack.enter_context(
                 closing(SnapshotFollower(self._cluster, self._settings.model.name))
             )
-            with suppress(KeyboardInterrupt):
-                # Traffic goes on past the duration, as the last windows close only when later clicks come.
-                for block, index in self._send_traffic():
-                    if finished := training.done():
-                        training.result()
-                        self._scoreboard.finish()
-                    self._serve(follower, block, index, wait_s=0.5 if finished else 0)
-                    view(Progress(self._impressions, self._clicks, self._scoreboard, self._served))
-                    if finished:
-                        break
+            # Traffic goes on past the duration, as the last windows close only when later clicks come.
+            for block, index in self._send_traffic():
+                if finished := training.done():
+                    training.result()
+                    self._scoreboard.finish()
+                self._serve(follower, block, index, wait_s=0.5 if finished else 0)
+                view(Progress(self._impressions, self._clicks, self._scoreboard, self._served))
+                if finished:
+                    break
         return training.result()
 
     def _send_traffic(self) -> Iterator[tuple[Block, int]]:

@@ -9,7 +9,7 @@ from ftrl_stream.config import Settings
 from ftrl_stream.config.units import now_ms
 from ftrl_stream.events import Texts
 from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.traffic import TrafficWriter
+from ftrl_stream.kafka.traffic import TrafficWriter, create_topics
 from ftrl_stream.monitoring.logs import log
 from ftrl_stream.simulation.traffic import Block
 
@@ -33,8 +33,9 @@ def write_topics(
     settings: Settings, partitions: int, blocks: Iterable[Block], truth: BinaryIO | None
 ) -> None:
     """Block until the last impression is due and delivered. Raises FtrlError if Kafka refuses."""
-    with closing(TrafficWriter(Cluster(settings.kafka), settings)) as writer:
-        writer.create_topics(partitions)
+    cluster = Cluster(settings.kafka)
+    create_topics(cluster, settings, partitions)
+    with closing(TrafficWriter(cluster, settings)) as writer:
         log.info("Sending traffic", impressions=settings.impressions.topic, clicks=settings.clicks.topic)
         for block in blocks:
             write_block(block, None, None, truth)
