@@ -64,11 +64,11 @@ class Cluster:
     def admin(self, rules: Config | None = None) -> AdminClient:
         return self._make(AdminClient, {}, rules or {})
 
-    def partitions(self, topic: str) -> list[int]:
-        """The topic's partitions. Blocks for up to 8 s, and raises `FtrlError` with the cause and the fix."""
+    def partitions(self, topic: str, patience_s: float = PATIENCE_S) -> list[int]:
+        """The topic's partitions. Blocks, and raises `FtrlError` with the cause and the fix."""
         faults: list[KafkaError] = []
         admin = self.admin({"error_cb": faults.append, "log_level": 0})
-        deadline_s = time.monotonic() + PATIENCE_S
+        deadline_s = time.monotonic() + patience_s
         while time.monotonic() < deadline_s:
             try:
                 found = admin.list_topics(topic, timeout=1).topics[topic]

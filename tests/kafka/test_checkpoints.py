@@ -1,0 +1,41 @@
+import random
+
+import pytest
+
+from ftrl_stream.errors import FtrlError
+from tests.kafka.models import taken_seat
+from tests.kafka.outside_reader import live_records
+
+
+def test_a_successor_finds_the_newest_whole_checkpoint_or_is_told_what_is_kept(kafka, cluster, name):
+    topic = f"{name}.checkpoints"
+    payloads = {second: random.Random(second).randbytes(600_000) for second in range(1, 8)}
+    with taken_seat(cluster, name) as seat:
+        assert seat.checkpoints.newest() is None
+        for second, payload in payloads.items():
+            seat.checkpoints.write(payload, 1000 * second, {})
+    kept = {int(key.split("/")[1]) for key in live_records(kafka.address, topic)}
+    assert {1, 5, 6, 7} <= kept
+    assert len(kept) <= 5  # one more if the hour has just turned
+
+    with taken_seat(cluster, name) as seat:
+        assert seat.checkpoints.newest() == payloads[7]
+        assert seat.checkpoints.newest(before_ms=6000) == payloads[6]
+        with pytest.raises(FtrlError, match=r"no whole checkpoint from .* \(kept: 1970-01-01T00:00:01"):
+            seat.checkpoints.newest(before_ms=999)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_never_to_a_fresh_start(kafka, cluster, name):
+    topic = f"{name}.checkpoints"
+    with taken_seat(cluster, name) as seat:
+        seat.checkpoints.write(b"first", 1, {})
+        seat.checkpoints.write(b"second", 2, {})
+    manifest = live_records(kafka.address, topic)["version/2/manifest"]
+    kafka.produce(topic, [b"sekond"], key="version/3/0")
+    kafka.produce(topic, [manifest], key="version/3/manifest")
+    with taken_seat(cluster, name) as seat:
+        assert seat.checkpoints.newest() == b"second"
+    for key in ("version/1/manifest", "version/2/manifest"):
+        kafka.produce(topic, [b"garbage"], key=key)
+    with taken_seat(cluster, name) as seat, pytest.raises(FtrlError, match=r"Every checkpoint .* is damaged"):
+        seat.checkpoints.newest()

@@ -1,0 +1,117 @@
+"""The rules of versions, on a list in place of a topic."""
+
+import random
+
+import pytest
+
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.kafka.checkpoints import kept_versions
+from ftrl_stream.kafka.publisher import SnapshotPublisher
+from ftrl_stream.kafka.snapshots import Served
+from ftrl_stream.kafka.versions import MANIFEST, Catalogue, Manifest, Record
+from ftrl_stream.kafka.writing import VersionWriter
+from tests.kafka.models import model, same
+
+
+class Topic(list):
+    def send(self, _topic, records, _offsets):
+        start = len(self)
+        self.extend(records())
+        return list(range(start, len(self)))
+
+    def catalogue(self):
+        catalogue = Catalogue(keeps_payloads=True)
+        self.read_into(catalogue)
+        return catalogue
+
+    def read_into(self, catalogue):
+        for offset in range(catalogue.next_offset, len(self)):
+            catalogue.add(self[offset], offset)
+
+    def publisher(self):
+        return SnapshotPublisher(VersionWriter("topic", self.catalogue(), self.send))
+
+    def live(self):
+        return {key: value for key, value in dict(self).items() if value is not None}
+
+
+def test_a_follower_matches_the_trainer_through_a_thousand_deltas_and_holds_no_backlog():
+    topic = Topic()
+    publisher, catalogue = topic.publisher(), topic.catalogue()
+    served = Served(catalogue)
+    deltas = step = 0
+    while deltas < 1000:
+        deltas += not publisher.publish(model(step)).is_full
+        topic.read_into(catalogue)
+        assert same(served.update().snapshot, model(step))
+        assert catalogue.entries() == []
+        step += 1
+    assert step < 1300
+
+
+def test_three_full_snapshots_are_kept_with_deltas_that_never_outweigh_them():
+    topic = Topic()
+    publisher = topic.publisher()
+    largest = max(publisher.publish(model(step, 20_000)).size_bytes for step in range(60))
+    kept = list(topic.catalogue().manifests().values())
+    assert [each.version for each in kept] == list(range(kept[0].version, 61))
+    assert kept[0].parent is None
+    assert sum(each.parent is None for each in kept) == 3
+    assert sum(each.size_bytes for each in kept) <= 6 * largest
+
+
+def test_the_remains_of_a_crash_are_tombstoned_and_their_number_is_not_used_again():
+    topic = Topic([Record(b"version/7/0", b"half"), Record(b"someone else's", b"?")])
+    assert Served(topic.catalogue()).update() is None
+    assert topic.publisher().publish(model(0)).version == 8
+    assert set(topic.live()) == {b"version/8/0", b"version/8/manifest", b"someone else's"}
+
+
+def test_a_delta_that_lands_in_a_new_topic_is_followed_by_a_full_snapshot():
+    topic = Topic()
+    publisher = topic.publisher()
+    publisher.publish(model(0))
+    topic.clear()
+    assert publisher.publish(model(1)).is_full
+    assert same(Served(topic.catalogue()).update().snapshot, model(1))
+
+
+def test_a_delta_is_not_applied_to_another_model_with_its_parents_number():
+    old, new = Topic(), Topic()
+    old.publisher().publish(model(5))
+    publisher = new.publisher()
+    publisher.publish(model(0))
+    publisher.publish(model(1))
+    assert same(Served(Topic(old + new[2:]).catalogue()).update().snapshot, model(5))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_gaps_and_damage_give_an_earlier_version_and_never_a_wrong_one(seed):
+    topic, chance = Topic(), random.Random(seed)
+    publisher = topic.publisher()
+    for step in range(30):
+        publisher.publish(model(step))
+    # The first version stays whole, as if the reader had missed its tombstones.
+    seen = Topic(topic[:2])
+    for key, value in topic[2:]:
+        if value and chance.random() < 0.1:
+            place = chance.randrange(len(value))
+            value = value[:place] + bytes([value[place] ^ 1]) + value[place + 1 :]
+        if chance.random() < 0.9 and not key.startswith(b"version/1/"):
+            seen.append(Record(key, value))
+    version, snapshot = Served(seen.catalogue()).update()
+    assert same(snapshot, model(version - 1))
+
+
+def test_a_manifest_of_a_newer_format_is_refused_by_name():
+    with pytest.raises(FtrlError, match="manifest has format 2"):
+        Topic([Record(b"version/1/manifest", MANIFEST._replace(format=2).pack({}))]).catalogue()
+
+
+def test_the_last_three_checkpoints_are_kept_and_one_an_hour_for_two_days():
+    kept = []
+    for minute in range(0, 72 * 60, 5):
+        kept.append(Manifest(minute, 1, 1, b"", written_ms=minute * 60_000, event_ms=0))
+        versions = kept_versions(kept)
+        kept = [each for each in kept if each.version in versions]
+    assert sorted(versions) == [*range(24 * 60, 72 * 60, 60), 4305, 4310, 4315]
