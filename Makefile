@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 soak: .venv/installed-dev
-	NUMBA_BOUNDSCHECK=1 FTRL_FUZZ_SECONDS=300 $(BIN)/pytest -m soak -k fuzz --timeout 3600
+	NUMBA_BOUNDSCHECK=1 FTRL_FUZZ_SECONDS=300 $(BIN)/pytest -m "" -k fuzz --timeout 3600
 	$(BIN)/pytest -m soak -k "not fuzz" --timeout 3600
 
 kafka: .venv/installed
