@@ -76,6 +76,10 @@ class Messages(NamedTuple):
     keys: Texts | None = None
     timestamps_ms: NDArray[np.int64] | None = None
 
+    def take(self, which: Array | slice) -> "Messages":
+        timestamps_ms = None if self.timestamps_ms is None else self.timestamps_ms[which]
+        return Messages(self.values.take(which), self.keys and self.keys.take(which), timestamps_ms)
+
 
 ROW = np.dtype(
     [
@@ -122,7 +126,7 @@ class Events:
         )
         filled = (0, 0, 0)
         for part in parts:
-            filled = _append(part._arrays(), whole._arrays(), filled)
+            filled = _append(part.arrays, whole.arrays, filled)
         return whole
 
     def __len__(self) -> int:
@@ -148,7 +152,12 @@ class Events:
             for start, end in self.rows[["id_start", "id_end"]].tolist()
         ]
 
-    def _arrays(self) -> tuple[Array, Array, Array, Array]:
+    @property
+    def size_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
         return self.rows, self.hashes, self.values, self.ids
 
 

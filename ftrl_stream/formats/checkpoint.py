@@ -5,7 +5,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ftrl_stream.config import ClickSettings, FeatureSpec, ImpressionSettings, JoinSettings, ModelSettings
+from ftrl_stream.config import (
+    FeatureSpec,
+    JoinSettings,
+    ModelSettings,
+    StreamSettings,
+)
 from ftrl_stream.errors import CorruptError
 from ftrl_stream.formats.codec import Envelope
 from ftrl_stream.join.core import JoinState
@@ -25,8 +30,8 @@ class TopicPosition(Struct):
 class Place(Struct):
     """Where in the streams the model stands. One that was learned from files has no positions."""
 
-    impressions: ImpressionSettings
-    clicks: ClickSettings
+    impressions: StreamSettings
+    clicks: StreamSettings
     settings: JoinSettings
     join: JoinState
     positions: tuple[TopicPosition, TopicPosition] | None  # of the impressions and of the clicks

@@ -13,6 +13,10 @@ class Books(Struct):
     used: int = 0  # impressions that became examples; clicks that matched
     dropped: dict[str, int] = field(default_factory=dict)
 
+    def settled(self) -> "Books":
+        """These books, less the records whose fate is still open."""
+        return Books(self.used + sum(self.dropped.values()), self.used, self.dropped)
+
     def drop(self, reason: Reason, count: int) -> None:
         if count:
             name = reason.name.lower()

@@ -30,6 +30,10 @@ class Span(NamedTuple):
     start_ms: int = BEGINNING
     until_ms: int = END
 
+    @property
+    def is_bounded(self) -> bool:
+        return self.until_ms < END
+
 
 class JoinState(Struct):
     """The join at its frontier, less the impressions that can be read again."""
@@ -76,6 +80,15 @@ class Join:
         join.click_table.add(clicks, clicks["counted"])
         join._recent_ids = RecentIds(settings.lateness_ms, state.repeats)
         join._runs = Runs(state.run_count, restore_events(state.held))
+        return join
+
+    @classmethod
+    def succeed(cls, settings: JoinSettings, span: Span, state: JoinState) -> "Join":
+        """Go on after `state` with no offsets to go by. What it had read but not decided is read anew."""
+        join = cls(settings, span._replace(start_ms=max(span.start_ms, state.frontier_ms)))
+        join._runs = Runs(state.run_count, restore_events(state.held))
+        join.impressions, join.clicks = state.impressions.settled(), state.clicks.settled()
+        join.impressions.read += join._runs.held_count
         return join
 
     def state(self) -> JoinState:
@@ -142,7 +155,8 @@ class Join:
         self.labels_until_ms = END if clicks_until_ms == END else clicks_until_ms - self.settings.window_ms
         closed_ms = min(progress.impressions.until_ms, self.labels_until_ms, self.span.until_ms)
         ended = progress.impressions.flow is Flow.ENDED
-        self.finished = closed_ms >= self.span.until_ms and (ended or self.newest_ms > BEGINNING)
+        started = ended or self.newest_ms > BEGINNING
+        self.finished = started and max(closed_ms, self.frontier_ms) >= self.span.until_ms
 
         # Going past the newest impression would gain nothing, and put the next one behind the frontier.
         frontier_ms = max(self.frontier_ms, min(closed_ms, self.newest_ms + 1))

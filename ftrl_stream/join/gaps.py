@@ -86,7 +86,8 @@ class Gaps(Struct):
         if len(self.passed_ms) < CLICKS:
             # Before the first click, the clicks that will judge this gap are yet to come.
             undecided = progress.clicks.flow is Flow.SILENT and not len(self.passed_ms) and not progress.quiet
-            return Verdict.NEEDS_COUNTS if undecided and census.count(gap) > CLICKS else Verdict.FINE
+            thin = progress.caught_up and census.count(gap) <= CLICKS
+            return Verdict.NEEDS_COUNTS if undecided and not thin else Verdict.FINE
         span = seconds_touching(self.span_start_ms, self.last_click_ms)
         inside, usual = census.count(gap), _usual(census, span)
         if inside > usual:
@@ -95,7 +96,8 @@ class Gaps(Struct):
             return Verdict.FINE
         # At the usual pace this will soon be an outage, and what is learned now cannot be taken back.
         on_pace = 2 * inside * len(span) >= usual * len(gap)
-        return Verdict.NEEDS_COUNTS if on_pace or progress.clicks.flow is Flow.ENDED else Verdict.FINE
+        thin = progress.clicks.flow is Flow.SILENT and progress.caught_up and not on_pace
+        return Verdict.FINE if thin else Verdict.NEEDS_COUNTS
 
 
 def drop_between(rows: Array, start_ms: int, end_ms: int, reason: Reason) -> None:

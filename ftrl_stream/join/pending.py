@@ -60,7 +60,7 @@ def learning_order(events: Events) -> Array:
     turns_ms = (rows["turn_ms"] - rows["turn_ms"].min()).astype(np.uint64)
     turn_bits = max(int(turns_ms.max()).bit_length(), 1)
     keys = (turns_ms << np.uint64(64 - turn_bits)) | (rows["id_hash"] >> np.uint64(turn_bits))
-    order = keys.argsort()
+    order: Array = keys.argsort()
     keys = keys.take(order)
     same = keys[1:] == keys[:-1]
     if same.any():

@@ -21,6 +21,7 @@ class Progress(NamedTuple):
     impressions: Reach
     clicks: Reach
     counted: Reach  # how far impressions have been counted, which a scout may do ahead of their reader
+    caught_up: bool = True  # whether that count has reached the head of the topic
 
     @property
     def quiet(self) -> bool:

@@ -17,6 +17,15 @@ class Position(Struct):
     counted_offset: int  # the records before this one are in the books
     early: Columns | None = None  # impressions before `offset` that still matter
 
+    @classmethod
+    def at(cls, offset: int) -> "Position":
+        return cls(offset, Clock(), offset)
+
+
+def early_allowance_ms(grace_ms: int) -> int:
+    """An impression that is stamped further than this ahead of its partition's clock is early."""
+    return max(30_000, grace_ms)
+
 
 class _Mark(Struct):
     offset: int
@@ -35,7 +44,7 @@ class Trail:
     def __init__(self, position: Position, grace_ms: int) -> None:
         early = [restore_events(position.early)] if position.early else []
         self._marks = deque([_Mark(position.offset, position.clock, early)])
-        self._early_ms = max(30_000, grace_ms)
+        self._early_ms = early_allowance_ms(grace_ms)
 
     @property
     def early(self) -> Events:

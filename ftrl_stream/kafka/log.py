@@ -1,0 +1,138 @@
+"""An input topic: its readers, and a steady watch on where its partitions end."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+
+from ftrl_stream.config import StreamSettings
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import Messages
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.faults import explained
+from ftrl_stream.kafka.reader import HOW_TO_GO_ON, Reader
+
+_WATCH_TIMEOUT_S = 2.0
+_TIMEOUT_S = 10.0
+_PEEK_RECORDS = 500
+_SMALL_FETCHES = {
+    "max.partition.fetch.bytes": 131_072,
+    "queued.min.messages": _PEEK_RECORDS,
+    "fetch.wait.max.ms": 10,
+}
+
+
+class Look(NamedTuple):
+    """Each partition's true end, open transactions included. Empty if the broker did not answer."""
+
+    at_s: float
+    ends: dict[int, int]
+
+
+class TopicLog:
+    def __init__(self, cluster: Cluster, stream: StreamSettings, look_every_s: float = 1.0) -> None:
+        """Blocks for the first look. Raises `FtrlError` if the topic cannot be reached."""
+        self.topic, self._cluster = stream.topic, cluster
+        self._with_keys = "kafka:key" in (*stream.id_field, stream.time_field, *stream.where)
+        self._partitions = cluster.partitions(stream.topic)
+        self._watcher = cluster.consumer({"isolation.level": "read_uncommitted"})
+        self._admin = None if cluster.embedded else cluster.admin()
+        with explained():
+            self.topic_id = self._topic_id(_TIMEOUT_S)
+        self._look = Look(time.monotonic(), self.true_ends())
+        self._recreated = False
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, args=(look_every_s,), daemon=True)
+        self._thread.start()
+
+    def look(self) -> Look:
+        """The latest look. Never blocks. Raises `FtrlError` once the topic has been re-created."""
+        if self._recreated:
+            raise FtrlError(f'The topic "{self.topic}" was deleted and created again.\n{HOW_TO_GO_ON}')
+        return self._look
+
+    def reader(self) -> Reader:
+        return Reader(self._cluster, self.topic, self._with_keys)
+
+    def starts(self) -> dict[int, int]:
+        with explained():
+            return self._offsets(self._watcher, OFFSET_BEGINNING, _TIMEOUT_S)
+
+    def true_ends(self) -> dict[int, int]:
+        with explained():
+            return self._offsets(self._watcher, OFFSET_END, _TIMEOUT_S)
+
+    def readable_ends(self) -> dict[int, int]:
+        """The ends as readers see them: before any open transaction."""
+        with explained(), self._cluster.consumer() as consumer:
+            return self._offsets(consumer, OFFSET_END, _TIMEOUT_S)
+
+    def peeker(self) -> "Peeker":
+        return Peeker(Reader(self._cluster, self.topic, self._with_keys, _SMALL_FETCHES))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._watcher.close()
+
+    def _watch(self, every_s: float) -> None:
+        while not self._closed.wait(every_s):
+            # Taken first, so that a pause in this process cannot pass for a time in which nothing came.
+            at_s = time.monotonic()
+            try:
+                topic = self._watcher.list_topics(self.topic, _WATCH_TIMEOUT_S).topics[self.topic]
+                self._partitions = sorted({*self._partitions, *topic.partitions})
+                self._recreated |= self._topic_id(_WATCH_TIMEOUT_S) != self.topic_id
+                self._look = Look(at_s, self._offsets(self._watcher, OFFSET_END, _WATCH_TIMEOUT_S))
+            except KafkaException:
+                self._look = Look(at_s, {})
+            # A client queues its log lines and errors until it is polled.
+            self._watcher.poll(0)
+            if self._admin is not None:
+                self._admin.poll(0)
+
+    def _offsets(self, consumer: Consumer, which: int, timeout_s: float) -> dict[int, int]:
+        asked = [TopicPartition(self.topic, number, which) for number in self._partitions]
+        found = consumer.offsets_for_times(asked, timeout_s)
+        for place in found:
+            if place.error:
+                raise KafkaException(place.error)
+        return {place.partition: place.offset for place in found}
+
+    def _topic_id(self, timeout_s: float) -> str | None:
+        if self._admin is None:
+            return None
+        described = self._admin.describe_topics(TopicCollection([self.topic]), request_timeout=timeout_s)
+        return str(described[self.topic].result().topic_id)
+
+
+class Peeker:
+    """Reads a few records from anywhere in a topic."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def peek(self, offsets: Mapping[int, int]) -> Iterable[tuple[int, Messages]]:
+        """Yield the first records at each partition's offset, if it has any. Blocks for up to 10 s."""
+        waiting, deadline_s = set(offsets), time.monotonic() + _TIMEOUT_S
+        self._reader.add(offsets)
+        while waiting and time.monotonic() < deadline_s:
+            records = self._reader.read(wait=True, most=_PEEK_RECORDS)
+            served = waiting & {*records.partitions.tolist(), *records.exhausted_at}
+            self._reader.remove(served)
+            waiting -= served
+            for number in served:
+                yield number, records.messages.take(records.partitions == number)
+        self._reader.remove(waiting)
+
+    def close(self) -> None:
+        self._reader.close()

@@ -1,0 +1,81 @@
+"""Reads chosen partitions of one topic from given offsets, in columnar batches."""
+
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import Array, Messages, Texts
+from ftrl_stream.kafka.clients import Cluster, Config
+from ftrl_stream.monitoring.logs import log
+
+BATCH_RECORDS = 5000
+HOW_TO_GO_ON = (
+    "To keep the model and go on from a later time, run `ftrl-stream train --from TIME`.\n"
+    "To start a new model, run `ftrl-stream train --fresh`."
+)
+
+_WAIT_S = 0.05
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+_UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+
+
+class Records(NamedTuple):
+    messages: Messages
+    partitions: Array
+    offsets: Array
+    # Where partitions had nothing more to give. Offsets have gaps, so the last record does not tell.
+    exhausted_at: dict[int, int]
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, topic: str, with_keys: bool, rules: Config | None = None) -> None:
+        self._topic, self._with_keys = topic, with_keys
+        self._consumer = cluster.consumer(rules)
+
+    def add(self, offsets: Mapping[int, int]) -> None:
+        self._consumer.incremental_assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+
+    def remove(self, partitions: set[int]) -> None:
+        self._consumer.incremental_unassign([TopicPartition(self._topic, number) for number in partitions])
+
+    def read(self, wait: bool, most: int = BATCH_RECORDS) -> Records:
+        """With `wait`, blocks for up to 50 ms. Raises `FtrlError` where records are lost or forbidden."""
+        batch = self._consumer.consume(most, _WAIT_S if wait else 0)
+        exhausted_at: dict[int, int] = {}
+        if any(map(Message.error, batch)):
+            for message in filter(Message.error, batch):
+                self._handle(message, exhausted_at)
+            batch = [message for message in batch if not message.error()]
+
+        def column(read: Callable[[Message], Any]) -> Array:
+            return np.fromiter(map(read, batch), np.int64, len(batch))
+
+        values = Texts.of(list(map(Message.value, batch)))
+        keys = Texts.of(list(map(Message.key, batch))) if self._with_keys else None
+        timestamps_ms = np.fromiter(map(itemgetter(1), map(Message.timestamp, batch)), np.int64, len(batch))
+        messages = Messages(values, keys, timestamps_ms)
+        return Records(messages, column(Message.partition), column(Message.offset), exhausted_at)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _handle(self, message: Any, exhausted_at: dict[int, int]) -> None:
+        error = message.error()
+        place = f'partition {message.partition()} of "{self._topic}"'
+        if error.code() == KafkaError._PARTITION_EOF:
+            exhausted_at[message.partition()] = message.offset()
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise FtrlError(
+                f"The next records of {place} are gone: retention deleted them, or the topic was "
+                f"re-created ({error.str()}).\n{HOW_TO_GO_ON}"
+            )
+        elif error.code() in _DENIED:
+            raise FtrlError(f'Not allowed to read "{self._topic}": {error.str()}.\nGrant Read on the topic.')
+        elif error.fatal() or error.code() in _UNREADABLE:
+            raise FtrlError(f"Cannot read {place}: {error.str()}.")
+        else:
+            log.warning("reading is interrupted", topic=self._topic, cause=error.str())

@@ -1,0 +1,120 @@
+"""Events from files: labelled rows in file order, or one side of the join sorted as a whole."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.events import BEGINNING, END, Events, Messages, Reason
+from ftrl_stream.formats.lines import read_lines
+from ftrl_stream.join.partitions import Partition
+from ftrl_stream.join.progress import Flow, Reach
+from ftrl_stream.training.ahead import map_ahead
+from ftrl_stream.training.feeder import Arrivals
+from ftrl_stream.training.intake import Intake
+
+_MEMORY_BYTES = 384 * 2**20
+_RUN_BYTES = 192 * 2**20
+_PIECE_ROWS = 8192
+
+
+def scan_files(paths: Sequence[Path], intake: Intake) -> Iterator[Events]:
+    def batches() -> Iterator[Messages]:
+        for path in paths:
+            with path.open("rb") as file:
+                yield from read_lines(file)
+
+    for messages, events in map_ahead(lambda messages: (messages, intake.scan(messages)), batches()):
+        intake.note(messages, events)
+        yield events
+
+
+class _Piece(NamedTuple):
+    first_ms: int
+    content: Events | int  # or its place in the spill file
+
+
+class SortedStream:
+    """Cuts events into pieces that each cover a short time, and serves those by their first time.
+
+    The join orders whatever it holds, so that is all the merging that an external sort needs.
+    Pieces that do not fit in memory wait in a temporary file.
+    """
+
+    partitions: Iterable[Partition] = ()
+
+    def __init__(self, batches: Iterable[Events], memory_bytes: int = _MEMORY_BYTES) -> None:
+        self._spill = tempfile.TemporaryFile()  # noqa: SIM115
+        self._free_bytes, self._next, self._is_scout = memory_bytes, 0, False
+        self._pieces: list[_Piece] = []
+        run, run_bytes = [], 0
+        for events in batches:
+            valid = events.rows["reason"] == Reason.NONE
+            if not valid.all():
+                self._keep(Events.concatenate([events.take(~valid)]), BEGINNING)
+                events = Events.concatenate([events.take(valid)])
+            if len(events):
+                run.append(events)
+                run_bytes += events.size_bytes
+            if run_bytes > min(_RUN_BYTES, memory_bytes):
+                self._keep_run(run)
+                run, run_bytes = [], 0
+        self._keep_run(run)
+        self._pieces.sort(key=lambda piece: piece.first_ms)
+
+    @property
+    def caught_up(self) -> bool:
+        return self._next == len(self._pieces)
+
+    @property
+    def reach(self) -> Reach:
+        return (
+            Reach(END, Flow.ENDED)
+            if self.caught_up
+            else Reach(self._pieces[self._next].first_ms, Flow.FLOWING)
+        )
+
+    def look(self, forget_ms: int) -> None:
+        """Files do not change."""
+
+    def read(self, wait: bool) -> Arrivals | None:
+        if self.caught_up:
+            return None
+        content = self._pieces[self._next].content
+        self._next += 1
+        if isinstance(content, int):
+            self._spill.seek(content)
+            content = Events(*(np.load(self._spill) for _ in range(4)))
+        return Arrivals(content)
+
+    def scout(self) -> "SortedStream":
+        scout = copy(self)
+        scout._is_scout = True
+        return scout
+
+    def close(self) -> None:
+        if not self._is_scout:
+            self._spill.close()
+
+    def _keep_run(self, run: list[Events]) -> None:
+        spans_ms = np.array([(batch.rows["turn_ms"].min(), batch.rows["turn_ms"].max()) for batch in run])
+        if len(run) > 2 and np.diff(spans_ms).sum() > 3 * np.ptp(spans_ms):
+            # The batches overlap too much to serve as pieces.
+            whole = Events.concatenate(run)
+            run.clear()
+            order = whole.rows["turn_ms"].argsort()
+            for start in range(0, len(order), _PIECE_ROWS):
+                self._keep(Events.concatenate([whole.take(order[start : start + _PIECE_ROWS])]))
+        for batch in run:
+            self._keep(batch)
+
+    def _keep(self, events: Events, first_ms: int | None = None) -> None:
+        first_ms = int(events.rows["turn_ms"].min()) if first_ms is None else first_ms
+        self._free_bytes -= events.size_bytes
+        self._pieces.append(_Piece(first_ms, events if self._free_bytes >= 0 else self._spill.tell()))
+        if self._free_bytes < 0:
+            for array in events.arrays:
+                np.save(self._spill, array)

@@ -1,0 +1,99 @@
+"""Scans one stream's messages, and keeps what is needed to explain the result."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ftrl_stream.config import FeatureSpec, Settings, StreamSettings
+from ftrl_stream.events import Events, Messages, Reason
+from ftrl_stream.features.scanner import Scanner, field_names
+
+_RECENT_EVENTS = 10_000
+_RECENT_BYTES = 32 * 2**20
+_FIELDS_SHOWN = 40
+
+
+class Intake:
+    def __init__(
+        self,
+        section: str,
+        stream: StreamSettings,
+        spec: FeatureSpec | None = None,
+        label_field: str | None = None,
+        keep_ids: bool = False,
+    ) -> None:
+        """`section` is "impressions" or "clicks". With no `spec`, no tokens are made."""
+        self.section, self.stream, self._label_field = section, stream, label_field
+        self._new_scanner: Callable[[], Scanner] = lambda: Scanner(
+            spec, stream, label_field=label_field, keep_ids=keep_ids
+        )
+        self._keeps_recent = spec is not None
+        self._of_thread = threading.local()
+        self._recent: deque[Messages] = deque()
+        self._recent_events = self._recent_bytes = 0
+        self._any_valid = False
+        self._first_failures: dict[int, bytes] = {}
+
+    @property
+    def recent(self) -> list[Messages]:
+        """The last ten thousand messages or so."""
+        return list(self._recent)
+
+    def scan(self, messages: Messages) -> Events:
+        """Any thread may call this."""
+        if not hasattr(self._of_thread, "scanner"):
+            self._of_thread.scanner = self._new_scanner()
+        events: Events = self._of_thread.scanner.scan(messages)
+        return events
+
+    def note(self, messages: Messages, events: Events) -> None:
+        """Call this with each scan's result, in the stream's order."""
+        reasons = events.rows["reason"]
+        if not reasons.all():
+            self._any_valid = True
+            if self._keeps_recent:
+                self._keep(messages)
+        elif not self._any_valid:
+            for reason, first in zip(*np.unique(reasons, return_index=True), strict=True):
+                self._first_failures.setdefault(reason, messages.values.item(events.rows["message"][first]))
+
+    def complaint(self) -> str | None:
+        """If there have been messages but not one was valid: the cause, and the fix."""
+        if self._any_valid:
+            return None
+        section, stream = self.section, self.stream
+        causes = {
+            Reason.BAD_LABEL: f'has 0/1, -1/1 or true/false in "{self._label_field}". Set --label-field',
+            Reason.BAD_TIME: f'has a time in "{stream.time_field}". Set {section}.time_field or time_format',
+            Reason.NO_ID: f'has an ID in "{", ".join(stream.id_field)}". Set {section}.id_field',
+            Reason.FILTERED: f"matches {stream.where}. Change {section}.where",
+        }
+        for reason, cause in causes.items():
+            if reason in self._first_failures:
+                fields = ", ".join(field_names(self._first_failures[reason])[:_FIELDS_SHOWN])
+                return f"None of the {section} {cause}.\nThe fields seen are: {fields}."
+        if Reason.MALFORMED in self._first_failures:
+            return f"None of the {section} is a JSON object in UTF-8. Each message or line must be one."
+        return None
+
+    def _keep(self, messages: Messages) -> None:
+        self._recent.append(messages)
+        self._recent_events += len(messages.values.starts)
+        self._recent_bytes += len(messages.values.data)
+        while len(self._recent) > 1:
+            oldest = self._recent[0].values
+            if (
+                self._recent_events - len(oldest.starts) < _RECENT_EVENTS
+                and self._recent_bytes < _RECENT_BYTES
+            ):
+                break
+            self._recent.popleft()
+            self._recent_events -= len(oldest.starts)
+            self._recent_bytes -= len(oldest.data)
+
+
+def joined_intakes(settings: Settings, keep_ids: bool = False) -> tuple[Intake, Intake]:
+    impressions = Intake("impressions", settings.impressions, settings.feature_spec(), keep_ids=keep_ids)
+    return impressions, Intake("clicks", settings.clicks)

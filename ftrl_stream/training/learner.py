@@ -1,0 +1,75 @@
+"""The end of the pipeline: examples are sampled, scored, learned and measured."""
+
+import copy
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ftrl_stream.config import FeatureSpec, ModelSettings
+from ftrl_stream.events import Array, Events
+from ftrl_stream.formats.checkpoint import Checkpoint, Place
+from ftrl_stream.model.ftrl import Ftrl
+from ftrl_stream.model.quality import Quality
+
+Drops = dict[str, dict[str, int]]
+
+# Is given each batch of learned examples, and the probabilities that they had before.
+Observer = Callable[[Events, Array], None]
+
+
+class Summary(Struct):
+    """What `--json` prints. The measures are progressive, and None where they are undefined."""
+
+    examples: int
+    positives: int
+    logloss: float | None
+    normalized_entropy: float | None
+    calibration: float | None
+    auc: float | None
+    nonzero_weights: int
+    digest: str
+    dropped: Drops
+
+
+class Learner:
+    def __init__(self, spec: FeatureSpec, settings: ModelSettings, saved: Checkpoint | None = None) -> None:
+        self.spec, self.settings = spec, settings
+        self.model = Ftrl(settings, spec.features, saved.model if saved else None)
+        self.quality = saved.quality if saved else Quality()
+        self.downsampled = saved.downsampled if saved else 0
+        self._field_means = saved.field_means if saved else {}
+        self.observers: list[Observer] = []
+
+    def learn(self, examples: Events) -> None:
+        keep = self.settings.keep_negatives
+        if keep < 1:
+            kept = examples.take((examples.rows["label"] == 1) | (examples.rows["coin"] < keep * 2**32))
+            self.downsampled += len(examples) - len(kept)
+            examples = kept
+        probabilities = self.model.learn(examples)
+        self.quality.add(examples, probabilities, negative_weight=1 / keep)
+        for observe in self.observers:
+            observe(examples, probabilities)
+
+    def checkpoint(self, place: Place | None = None) -> Checkpoint:
+        """A copy that later learning leaves alone. Its field means are still to be brought up to date."""
+        quality = copy.deepcopy(self.quality)
+        return Checkpoint(
+            self.spec, self.settings, self.model.state(), quality, self._field_means, self.downsampled, place
+        )
+
+    def summary(self, dropped: Drops) -> Summary:
+        state, total = self.model.state(), self.quality.total()
+        if self.downsampled:
+            dropped = dropped | {"impressions": dropped["impressions"] | {"downsampled": self.downsampled}}
+        return Summary(
+            examples=self.quality.examples,
+            positives=int(total.positives),
+            logloss=total.logloss,
+            normalized_entropy=total.normalized_entropy,
+            calibration=total.calibration,
+            auc=self.quality.auc(),
+            nonzero_weights=len(state.weights(self.settings).slots),
+            digest=state.digest(),
+            dropped=dropped,
+        )

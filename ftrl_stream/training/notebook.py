@@ -1,0 +1,193 @@
+"""A model to train and ask by hand, without Kafka."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ftrl_stream.config import FeatureSettings, load_settings, parse_settings
+from ftrl_stream.events import Array, Messages, Reason, Texts
+from ftrl_stream.features.scanner import Scanner
+from ftrl_stream.formats.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from ftrl_stream.jit import kernel
+from ftrl_stream.model.ftrl import Ftrl, Rule, _weight
+from ftrl_stream.model.slots import slot_of
+from ftrl_stream.model.snapshot import Snapshot, Weights
+from ftrl_stream.serving.field_means import RECENT_MESSAGES, field_means
+from ftrl_stream.serving.instances import CAUSES, Instance, InstanceError, all_to_json, to_json
+from ftrl_stream.serving.scorer import Scorer
+from ftrl_stream.training.history import _toss_coins
+from ftrl_stream.training.learner import Learner
+
+_LABELS = {1: 1, 0: 0, -1: 0, "1": 1, "0": 0, "-1": 0, "true": 1, "false": 0}
+_QUEUED = 256
+_QUEUED_BYTES = 2**16  # a dict that is written in fewer is hardly ever past a limit
+_FIRST_MEANS_AFTER = 1000
+
+
+class Model:
+    """FTRL-Proximal on dicts, JSON objects and data frames, through the trainer's kernels. For one thread.
+
+    `settings` is a TOML file or its tables. Keywords are keys of `[features]` and `[model]`.
+
+    >>> model = Model(l1=0, fields={"price": "log"})
+    >>> model.learn_one({"site": "news", "price": 12.5}, True)
+    >>> model.predict_one({"site": "news", "price": 9}) > 0.5
+    True
+    """
+
+    def __init__(self, settings: Mapping[str, Any] | str | PathLike[str] | None = None, **keys: Any) -> None:
+        tables = {
+            f"{'features' if key in FeatureSettings.__struct_fields__ else 'model'}.{key}": value
+            for key, value in keys.items()
+        }
+        if isinstance(settings, str | PathLike):
+            if keys:
+                raise TypeError("Give a settings file or keywords, not both.")
+            parsed = load_settings(Path(settings), {})
+        else:
+            parsed = parse_settings({**(settings or {}), **tables})
+        self._prepare(Learner(parsed.feature_spec(), parsed.model), None)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """A file from `save` or `replay --save`, which can go on learning. Raises `FtrlError`."""
+        saved = load_checkpoint(Path(path))
+        model = cls.__new__(cls)
+        model._prepare(Learner(saved.spec, saved.settings, saved), saved)
+        return model
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """For `load`, `predict --model`, `serve --model` and `train --init`."""
+        self._learn_queued()
+        self._update_means()
+        checkpoint = self._learner.checkpoint(self._place)
+        checkpoint.field_means = self._means
+        save_checkpoint(Path(path), checkpoint)
+
+    def learn_one(self, instance: Instance, label: object) -> None:
+        """A label is 0/1, -1/1 or true/false. Raises `ValueError`.
+
+        Dicts are learned a few hundred at a time, and before any other call. So one that is
+        small, yet nested too deeply or crossed too often, is refused by a later call.
+        """
+        text, clicked = to_json(instance), _label(label)
+        if isinstance(instance, dict) and len(text) < _QUEUED_BYTES:
+            self._queue.append(text)
+            self._queued_labels.append(clicked)
+            if len(self._queue) >= _QUEUED:
+                self._learn_queued()
+        else:
+            self.learn_many([text], [clicked])
+
+    def learn_many(self, instances: Iterable[Instance], labels: Iterable[object]) -> None:
+        """In order. If an instance or a label is bad, raises `ValueError` and learns none of them."""
+        self._learn_queued()
+        texts = all_to_json(instances)
+        clicks = list(map(_label, labels.tolist() if hasattr(labels, "tolist") else labels))
+        if len(texts) != len(clicks):
+            raise ValueError(f"There are {len(texts)} instances and {len(clicks)} labels.")
+        self._learn(texts, clicks, all_or_none=True)
+
+    def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
+        """The click probability. Raises `ValueError`."""
+        probability: float = self._predict([to_json(instance)], context).item()
+        return probability
+
+    def predict_many(
+        self, instances: Iterable[Instance], context: Instance | None = None
+    ) -> NDArray[np.float64]:
+        """The context's fields join every instance that lacks them. Raises `ValueError`."""
+        return self._predict(all_to_json(instances), context)
+
+    def _prepare(self, learner: Learner, saved: Checkpoint | None) -> None:
+        self._learner, self._scanner = learner, Scanner(learner.spec)
+        self._place = saved.place if saved else None
+        self._means = saved.field_means if saved else {}
+        self._scorer = self._new_scorer()
+        self._queue: list[bytes] = []
+        self._queued_labels: list[int] = []
+        self._recent: deque[bytes] = deque(maxlen=RECENT_MESSAGES)
+        self._seen = self._seen_by_means = learner.quality.examples + learner.downsampled
+        self._means_due = self._next_means()
+
+    def _new_scorer(self) -> Scorer:
+        spec, no_weights = self._learner.spec, Weights(np.empty(0, np.uint32), np.empty(0, np.float32))
+        live = _LiveWeights(self._learner.model, spec.features.bits)
+        return Scorer(Snapshot(spec, no_weights, self._means, 0, None), live)
+
+    def _next_means(self) -> int:
+        """Means take a pass over all slots, so they are renewed at doubling, then at fixed, distances."""
+        return self._seen + min(max(self._seen, _FIRST_MEANS_AFTER), RECENT_MESSAGES)
+
+    def _update_means(self) -> None:
+        if self._seen > self._seen_by_means:
+            recent = [Messages(Texts.of(list(self._recent)))]
+            self._means = field_means(self._learner.spec, None, recent, self._learner.model.weights())
+            self._scorer, self._seen_by_means = self._new_scorer(), self._seen
+            self._means_due = self._next_means()
+
+    def _learn_queued(self) -> None:
+        if self._queue:
+            texts, labels, self._queue, self._queued_labels = self._queue, self._queued_labels, [], []
+            self._learn(texts, labels, all_or_none=False)
+
+    def _learn(self, texts: list[bytes], labels: list[int], all_or_none: bool) -> None:
+        examples = self._scanner.scan(Messages(Texts.of(texts)))
+        examples.rows["label"] = labels
+        reasons, error = examples.rows["reason"], None
+        if np.count_nonzero(reasons):
+            index = int(np.flatnonzero(reasons)[0])
+            cause = CAUSES[Reason(reasons[index])]
+            if all_or_none:
+                raise InstanceError(index, cause)
+            error = ValueError(f"An instance that `learn_one` was given {cause}. The others are learned.")
+            examples = examples.take(reasons == Reason.NONE)
+        if self._learner.settings.keep_negatives < 1:
+            _toss_coins(examples, self._seen)
+        self._learner.learn(examples)
+        self._recent.extend(texts[-RECENT_MESSAGES:])
+        self._seen += len(examples)
+        if error:
+            raise error
+
+    def _predict(self, texts: list[bytes], context: Instance | None) -> NDArray[np.float64]:
+        if self._queue:
+            self._learn_queued()
+        if self._seen >= self._means_due:
+            self._update_means()
+        scores = self._scorer.score(texts, None if context is None else to_json(context, None))
+        if scores.refused:
+            scores.check()
+        return scores.probabilities
+
+
+def _label(label: Any) -> int:
+    try:
+        return _LABELS[label.lower() if isinstance(label, str) else label]
+    except (KeyError, TypeError):
+        raise ValueError(f"{label!r} is no label. Use 0/1, -1/1 or true/false.") from None
+
+
+class _LiveWeights:
+    """The learner's weights as they are now. `bias` is that at the last look-up."""
+
+    def __init__(self, model: Ftrl, bits: int) -> None:
+        self._model, self._bits = model, bits
+        self.bias = 0.0
+
+    def look_up(self, hashes: Array, count: int, weights: Array) -> None:
+        self.bias = _look_up(self._model._table, self._model._rule, self._bits, hashes, count, weights)
+
+
+@kernel
+def _look_up(table: Array, rule: Rule, bits: int, hashes: Array, count: int, weights: Array) -> float:
+    for token in range(count):
+        cell = table[slot_of(hashes[token], bits)]
+        weights[token] = _weight(cell[0], math.sqrt(cell[1]), rule)
+    return _weight(table[1 << bits, 0], math.sqrt(table[1 << bits, 1]), rule)

@@ -1,0 +1,79 @@
+"""Publishes snapshots and checkpoints from a thread of their own, so that learning waits only for a copy."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from ftrl_stream.config import Settings
+from ftrl_stream.events import Messages
+from ftrl_stream.formats.checkpoint import CHECKPOINT, Checkpoint
+from ftrl_stream.kafka.election import Seat
+from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.monitoring.logs import log
+from ftrl_stream.monitoring.status import PublishingStatus
+from ftrl_stream.serving.field_means import field_means
+from ftrl_stream.training.gate import objection_to
+
+
+class Edition(NamedTuple):
+    """A copy of the trainer's state, and what to do with it."""
+
+    checkpoint: Checkpoint  # written only if it has a place
+    recent: list[Messages]
+    offsets: dict[tuple[str, int], int]
+    with_snapshot: bool
+    objection: str | None
+
+
+def finish_snapshot(checkpoint: Checkpoint, settings: Settings, recent: list[Messages]) -> Snapshot:
+    """Fill in the checkpoint's field means from `recent` impressions, if there are any."""
+    snapshot = checkpoint.snapshot()
+    if recent:
+        checkpoint.field_means = field_means(snapshot.spec, settings.impressions, recent, snapshot.weights)
+    return snapshot._replace(field_means=checkpoint.field_means)
+
+
+class Publisher:
+    def __init__(self, seat: Seat, settings: Settings, status: PublishingStatus) -> None:
+        self._seat, self._settings, self._status = seat, settings, status
+        self._thread = ThreadPoolExecutor(1, "publisher")
+        self._running: Future[None] | None = None
+
+    def is_free(self, wait_s: float = 0) -> bool:
+        """Raises whatever the last publication raised, such as `Deposed`."""
+        try:
+            if self._running is not None:
+                self._running.result(wait_s)
+        except TimeoutError:
+            return False
+        return True
+
+    def submit(self, edition: Edition) -> None:
+        self._running = self._thread.submit(self._publish, edition)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _publish(self, edition: Edition) -> None:
+        checkpoint, status = edition.checkpoint, self._status
+        snapshot = finish_snapshot(checkpoint, self._settings, edition.recent)
+        status.nonzero_weights, status.used_slots = len(snapshot.weights.slots), len(checkpoint.model.slots)
+        if edition.with_snapshot:
+            self._offer(snapshot, objection_to(snapshot.weights) or edition.objection)
+        if checkpoint.place:
+            payload, frontier_ms = CHECKPOINT.pack(checkpoint), checkpoint.place.join.frontier_ms
+            written = self._seat.checkpoints.write(payload, frontier_ms, edition.offsets)
+            status.record("checkpoint", written.version, written.size_bytes, time.time())
+
+    def _offer(self, snapshot: Snapshot, objection: str | None) -> None:
+        status, was_withheld = self._status, self._status.withheld_for
+        status.withheld_for = objection
+        if objection:
+            status.withheld[objection] += 1
+            if objection != was_withheld:
+                log.warning("snapshots are withheld; replicas keep what they have", reason=objection)
+            return
+        if was_withheld:
+            log.info("snapshots are published again")
+        sent = self._seat.snapshots.publish(snapshot, full=was_withheld is not None)
+        status.record("full" if sent.is_full else "delta", sent.version, sent.size_bytes, time.time())

@@ -1,0 +1,81 @@
+"""Finds places in a topic by the events' own times. Kafka's timestamps may be those of a later copy."""
+
+import time
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.config.units import format_duration, now_ms
+from ftrl_stream.events import BEGINNING, END, Messages, Reason
+from ftrl_stream.join.clock import STAMPS
+from ftrl_stream.kafka.log import TopicLog
+from ftrl_stream.monitoring.logs import log
+from ftrl_stream.training.intake import Intake
+
+_CLOSE_ENOUGH_RECORDS = 200
+_WATCH_S = 1.0
+
+
+class Head(NamedTuple):
+    """The newest records of a topic."""
+
+    time_ms: int
+    written_ms: int
+
+
+def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, int]:
+    """For each partition, an offset shortly before its clock reaches `time_ms`. Found by bisection."""
+    low, high = topic.starts(), topic.readable_ends()
+    with closing(topic.peeker()) as peeker:
+        while middles := {
+            number: (low[number] + high[number]) // 2
+            for number in low
+            if high[number] - low[number] > _CLOSE_ENOUGH_RECORDS
+        }:
+            clocks_ms = {number: _median_ms(intake, messages) for number, messages in peeker.peek(middles)}
+            for number, middle in middles.items():
+                # Where no time can be read, going back is safe and going on is not.
+                (low if (clocks_ms.get(number) or END) < time_ms else high)[number] = middle
+    return low
+
+
+def head_of(topic: TopicLog, intake: Intake) -> Head:
+    starts, ends = topic.starts(), topic.readable_ends()
+    last = {number: max(end - STAMPS, starts[number]) for number, end in ends.items() if end > starts[number]}
+    time_ms = written_ms = BEGINNING
+    with closing(topic.peeker()) as peeker:
+        for _, messages in peeker.peek(last):
+            time_ms = max(time_ms, _median_ms(intake, messages) or BEGINNING)
+            if messages.timestamps_ms is not None:
+                written_ms = int(messages.timestamps_ms.max(initial=written_ms))
+    return Head(time_ms, written_ms)
+
+
+def final_ends(
+    topics: list[TopicLog], head: Head, settings: JoinSettings, until_ms: int
+) -> list[dict[int, int]] | None:
+    """The topics' ends, or None if they are still being written. Blocks for one second or up to `idle`."""
+    open_until_ms = min(head.time_ms, until_ms) + settings.window_ms + settings.grace_ms
+    watch_s = _WATCH_S
+    if open_until_ms > max(now_ms(), head.time_ms):
+        # Clicks may yet come for the last impressions, and one quiet second does not rule that out.
+        watch_s = max(watch_s, (settings.idle_ms - max(now_ms() - head.written_ms, 0)) / 1000)
+    if watch_s > _WATCH_S:
+        log.info(
+            "waiting to see if the topics are still written", join_idle=format_duration(settings.idle_ms)
+        )
+    ends, deadline_s = [topic.readable_ends() for topic in topics], time.monotonic() + watch_s
+    while True:
+        time.sleep(min(watch_s, _WATCH_S))
+        if ends != [topic.true_ends() for topic in topics]:
+            return None
+        if time.monotonic() >= deadline_s:
+            return ends
+
+
+def _median_ms(intake: Intake, messages: Messages) -> int | None:
+    rows = intake.scan(messages).rows
+    times_ms = np.sort(rows["time_ms"][rows["reason"] == Reason.NONE][:STAMPS])
+    return int(times_ms[len(times_ms) // 2]) if len(times_ms) else None

@@ -1,0 +1,117 @@
+"""One trainer's time as the owner of a model: the loop that learns, reports and publishes."""
+
+import math
+import threading
+import time
+
+from ftrl_stream.config import Settings
+from ftrl_stream.config.units import format_time
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.join.gaps import Verdict
+from ftrl_stream.join.progress import Flow
+from ftrl_stream.kafka.election import Seat
+from ftrl_stream.monitoring.logs import log
+from ftrl_stream.monitoring.status import TrainerStatus
+from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
+from ftrl_stream.training.gate import Gate
+from ftrl_stream.training.learner import Learner
+from ftrl_stream.training.publishing import Edition, Publisher
+from ftrl_stream.training.topics import TopicFeeder
+
+_REPORT_EVERY_S = 0.25
+_LAST_WORDS_S = 20.0
+
+
+class _Schedule:
+    """Something that is due every so often, if anything has changed since the last time."""
+
+    def __init__(self, every_ms: int, first_s: float) -> None:
+        self._every_s, self._due_s = every_ms / 1000, first_s
+        self._done: object = None
+
+    def take(self, state: object, now_s: float) -> bool:
+        if now_s < self._due_s or state == self._done:
+            return False
+        self._due_s, self._done = now_s + self._every_s, state
+        return True
+
+
+class Term:
+    def __init__(
+        self,
+        settings: Settings,
+        seat: Seat,
+        feeder: TopicFeeder,
+        learner: Learner,
+        metrics: TrainerMetrics,
+    ) -> None:
+        self._seat, self._learner, self._metrics = seat, learner, metrics
+        self._feeder, self._intakes = feeder, feeder.intakes
+        self._gate = Gate(learner.quality.total())
+        self._publisher = Publisher(seat, settings, metrics.publishing)
+        # The first checkpoint comes at once, so that no restart goes back to what this start has replaced.
+        self._checkpoints = _Schedule(settings.checkpoints.every_ms, first_s=-math.inf)
+        self._snapshots = _Schedule(settings.snapshots.every_ms, first_s=-math.inf)
+        self._warnings: set[str] = set()
+
+    def run(self, stop: threading.Event) -> None:
+        """Train until `stop` is set or the span ends, then checkpoint. Raises `Deposed`."""
+        report_s = -math.inf
+        try:
+            while not stop.is_set() and not self._feeder.join.finished:
+                self._seat.confirm()
+                for examples in self._feeder.step():
+                    self._learner.learn(examples)
+                    self._gate.observe(self._learner.quality.total())
+                now_s = time.monotonic()
+                if self._publisher.is_free():
+                    self._publish(now_s)
+                if now_s >= report_s:
+                    self._report()
+                    report_s = now_s + _REPORT_EVERY_S
+            self._await_publisher()
+            self._publish(math.inf)
+            self._await_publisher()
+            self._report()
+        finally:
+            self._publisher.close()
+
+    def _publish(self, now_s: float) -> None:
+        join, examples = self._feeder.join, self._learner.quality.examples
+        snapshot = examples > 0 and self._snapshots.take(examples, now_s)
+        progress = (examples, join.frontier_ms, join.impressions.read, join.clicks.read)
+        checkpoint = self._checkpoints.take(progress, now_s)
+        if snapshot or checkpoint:
+            state = self._learner.checkpoint(self._feeder.place() if checkpoint else None)
+            offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent
+            self._publisher.submit(Edition(state, recent, offsets, snapshot, self._gate.objection()))
+
+    def _await_publisher(self) -> None:
+        deadline_s = time.monotonic() + _LAST_WORDS_S
+        while not self._publisher.is_free(wait_s=0.05):
+            self._seat.confirm()
+            if time.monotonic() > deadline_s:
+                raise FtrlError(
+                    "The broker did not take the last checkpoint.\n"
+                    "Nothing is lost: the next start goes on from the one before."
+                )
+
+    def _report(self) -> None:
+        join, learner = self._feeder.join, self._learner
+        in_outage = join.review.next is Verdict.OUTAGE
+        self._metrics.update(TrainerStatus(learner.quality, join, learner.downsampled, in_outage))
+
+        warnings = set()
+        if in_outage:
+            warnings.add(f"No click since {format_time(join.review.until_ms)}. Training waits for them.")
+        for intake, stream in zip(
+            self._intakes, (self._feeder.impressions, self._feeder.clicks), strict=True
+        ):
+            if complaint := intake.complaint():
+                # With an end to reach and nothing more to read, waiting would only hang.
+                if join.span.is_bounded and stream.caught_up and stream.reach.flow is Flow.SILENT:
+                    raise FtrlError(complaint)
+                warnings.add(complaint)
+        for warning in warnings - self._warnings:
+            log.warning(warning)
+        self._warnings = warnings

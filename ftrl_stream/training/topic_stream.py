@@ -1,0 +1,221 @@
+"""A topic as one side of the join: turns, idleness, back-pressure and the place to restart from."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import BEGINNING, END, Array, Events, Reason
+from ftrl_stream.join.clock import Clock, drop_future, drop_late
+from ftrl_stream.join.partitions import Partition, far_ahead
+from ftrl_stream.join.progress import Flow, Reach
+from ftrl_stream.join.trail import Position, Trail
+from ftrl_stream.kafka.log import Look
+from ftrl_stream.kafka.reader import Records
+from ftrl_stream.training.feeder import Arrivals
+from ftrl_stream.training.intake import Intake
+
+# Takes a topic, a partition, an offset and a reason. Returns False when it wants no more for now.
+Reject = Callable[[str, int, int, str], bool]
+
+
+class Reader(Protocol):
+    def add(self, offsets: Mapping[int, int]) -> None: ...
+    def remove(self, partitions: set[int]) -> None: ...
+    def read(self, wait: bool) -> Records: ...
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    topic: str
+    topic_id: str | None
+
+    def look(self) -> Look: ...
+    def reader(self) -> Reader: ...
+
+
+class Reading(NamedTuple):
+    """What to read, and how."""
+
+    log: Log
+    intake: Intake
+    settings: JoinSettings
+    final_ends: Mapping[int, int] | None = None  # for a topic that is no longer written
+    reject: Reject | None = None
+
+
+class TopicStream:
+    """Clicks are read this way as it stands. `ImpressionStream` adds what only impressions need."""
+
+    def __init__(self, reading: Reading, partitions: dict[int, Partition]) -> None:
+        self._reading, self._partitions = reading, partitions
+        self._reader = reading.log.reader()
+        self._reader.add({number: partition.next_offset for number, partition in partitions.items()})
+        self._paused: set[int] = set()
+        self._looked_s = -math.inf
+        self._was_silent = False
+        self.reach = Reach(BEGINNING, Flow.FLOWING)
+
+    @property
+    def partitions(self) -> Iterable[Partition]:
+        return self._partitions.values()
+
+    @property
+    def caught_up(self) -> bool:
+        return all(partition.at_end for partition in self.partitions)
+
+    def look(self, forget_ms: int) -> None:
+        look = self._reading.log.look()
+        if look.at_s == self._looked_s:
+            return
+        self._looked_s = look.at_s
+        for number in look.ends.keys() - self._partitions.keys():
+            self._add_partition(number)
+        for number, partition in self._partitions.items():
+            partition.look(look.ends.get(number, math.inf), look.at_s)
+        self._forget(forget_ms)
+        self._update_reach()
+
+    def read(self, wait: bool) -> Arrivals | None:
+        if self.reach.flow is Flow.ENDED:
+            return None
+        records = self._reader.read(wait)
+        arrivals = self._take(records) if len(records.offsets) else None
+        for number, offset in records.exhausted_at.items():
+            if offset > (partition := self._partitions[number]).next_offset:
+                self._advance(number, offset, partition.clock, Events.blank(), np.empty(0, np.int64))
+        if arrivals or records.exhausted_at:
+            self._update_reach()
+        return arrivals
+
+    def scout(self) -> "TopicStream":
+        intake = self._reading.intake
+        reading = self._reading._replace(intake=Intake(intake.section, intake.stream), reject=None)
+        partitions = {number: copy(partition) for number, partition in self._partitions.items()}
+        for partition in partitions.values():
+            partition.batches = copy(partition.batches)
+        return type(self)(reading, partitions)
+
+    def counted_offsets(self) -> dict[tuple[str, int], int]:
+        topic = self._reading.log.topic
+        return {(topic, number): partition.counted_offset for number, partition in self._partitions.items()}
+
+    def positions(self) -> dict[int, Position]:
+        return {
+            number: Position(partition.next_offset, partition.clock, partition.counted_offset)
+            for number, partition in self._partitions.items()
+        }
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _take(self, records: Records) -> Arrivals:
+        intake, settings = self._reading.intake, self._reading.settings
+        events = intake.scan(records.messages)
+        intake.note(records.messages, events)
+        rows, source = events.rows, events.rows["message"].astype(np.intp)
+        if records.messages.timestamps_ms is not None:
+            drop_future(rows, records.messages.timestamps_ms[source], settings)
+
+        partitions, offsets = records.partitions[source], records.offsets[source]
+        fresh = np.empty(len(rows), bool)
+        for number in np.flatnonzero(np.bincount(partitions)).tolist():
+            which, partition = np.flatnonzero(partitions == number), self._partitions[number]
+            fresh[which] = offsets[which] >= partition.counted_offset
+            clock, readings_ms = partition.clock.assign_turns(rows, which, settings.grace_ms)
+            self._advance(number, int(offsets[which[-1]]) + 1, clock, events.take(which), readings_ms)
+        self._screen(rows)
+        self._report(rows["reason"] * fresh, partitions, offsets)
+        return Arrivals(events) if fresh.all() else Arrivals(events.take(fresh), events.take(~fresh))
+
+    def _add_partition(self, number: int) -> None:
+        self._partitions[number] = Partition(next_offset=0, clock=Clock(), counted_offset=0)
+        self._reader.add({number: 0})
+
+    def _advance(self, number: int, offset: int, clock: Clock, records: Events, readings_ms: Array) -> None:
+        self._partitions[number].read(offset, clock, len(records))
+
+    def _screen(self, rows: Array) -> None:
+        if self._was_silent and not rows["reason"].all():
+            # One partition's backlog may come before another's, so none of them is idle any longer.
+            self._was_silent = False
+            for partition in self.partitions:
+                partition.wake()
+
+    def _forget(self, forget_ms: int) -> None:
+        """Clicks are read only once, so nothing is kept for reading them again."""
+
+    def _report(self, reasons: Array, partitions: Array, offsets: Array) -> None:
+        reject, topic = self._reading.reject, self._reading.log.topic
+        if reject is None:
+            return
+        for index in np.flatnonzero((reasons != Reason.NONE) & (reasons != Reason.FILTERED)):
+            reason = Reason(reasons[index]).name.lower()
+            if not reject(topic, int(partitions[index]), int(offsets[index]), reason):
+                break
+
+    def _update_reach(self) -> None:
+        settings, final_ends = self._reading.settings, self._reading.final_ends
+        clocks_ms = [
+            partition.clock.now_ms
+            for number, partition in self._partitions.items()
+            if (
+                not partition.is_idle(settings.idle_ms)
+                if final_ends is None
+                else partition.next_offset < final_ends.get(number, 0)
+            )
+        ]
+        if clocks_ms:
+            self.reach = Reach(max(min(clocks_ms) - settings.grace_ms, BEGINNING), Flow.FLOWING)
+        else:
+            self.reach = Reach(END, Flow.SILENT if final_ends is None else Flow.ENDED)
+            self._was_silent = True
+        self._pause(far_ahead(self._partitions, min(clocks_ms, default=END), self._paused))
+
+    def _pause(self, paused: set[int]) -> None:
+        if paused - self._paused:
+            self._reader.remove(paused - self._paused)
+        if resumed := self._paused - paused:
+            self._reader.add({number: self._partitions[number].next_offset for number in resumed})
+        self._paused = paused
+
+
+class ImpressionStream(TopicStream):
+    """Impressions can be late, and the ones that the join holds are read again after a restart."""
+
+    def __init__(self, reading: Reading, partitions: dict[int, Partition]) -> None:
+        super().__init__(reading, partitions)
+        self._trails = {number: self._trail(number) for number in partitions}
+
+    def positions(self) -> dict[int, Position]:
+        return {
+            number: trail.position(self._partitions[number].counted_offset)
+            for number, trail in self._trails.items()
+        }
+
+    def restore_early(self, positions: Mapping[int, Position]) -> Events:
+        """Take back, and return, the impressions that a checkpoint held whole."""
+        for number, position in positions.items():
+            self._trails[number] = Trail(position, self._reading.settings.grace_ms)
+        return Events.concatenate([trail.early for trail in self._trails.values()])
+
+    def _trail(self, number: int) -> Trail:
+        return Trail(super().positions()[number], self._reading.settings.grace_ms)
+
+    def _add_partition(self, number: int) -> None:
+        super()._add_partition(number)
+        self._trails[number] = self._trail(number)
+
+    def _advance(self, number: int, offset: int, clock: Clock, records: Events, readings_ms: Array) -> None:
+        super()._advance(number, offset, clock, records, readings_ms)
+        self._trails[number].extend(offset, clock, records, readings_ms)
+
+    def _screen(self, rows: Array) -> None:
+        drop_late(rows, self._reading.settings)
+
+    def _forget(self, forget_ms: int) -> None:
+        for trail in self._trails.values():
+            trail.forget(forget_ms)

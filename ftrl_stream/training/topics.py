@@ -1,0 +1,118 @@
+"""Both input topics, joined: from their start, from a time, or from a checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.config.units import format_time
+from ftrl_stream.events import BEGINNING
+from ftrl_stream.formats.checkpoint import Place, TopicPosition
+from ftrl_stream.join.core import Join, Span
+from ftrl_stream.join.partitions import Partition
+from ftrl_stream.join.trail import Position, early_allowance_ms
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.log import TopicLog
+from ftrl_stream.monitoring.logs import log
+from ftrl_stream.training.feeder import SPARE_RECORDS, Feeder
+from ftrl_stream.training.intake import Intake
+from ftrl_stream.training.resuming import PlaceLost, check_positions
+from ftrl_stream.training.seeking import Head, final_ends, head_of, offsets_before
+from ftrl_stream.training.topic_stream import ImpressionStream, Reading, Reject, TopicStream
+
+Positions = Sequence[Mapping[int, Position]]
+
+
+class TopicFeeder(Feeder):
+    """A feeder that can say where it stands. Pairs hold the impressions first, then the clicks."""
+
+    def __init__(
+        self, join: Join, readings: Sequence[Reading], positions: Positions, spare: int = SPARE_RECORDS
+    ) -> None:
+        partitions = [
+            {number: Partition(at.offset, at.clock, at.counted_offset) for number, at in stream.items()}
+            for stream in positions
+        ]
+        self._topics = ImpressionStream(readings[0], partitions[0]), TopicStream(readings[1], partitions[1])
+        self._readings = readings
+        self.intakes = [reading.intake for reading in readings]
+        super().__init__(join, *self._topics, spare)
+        join.recall(self._topics[0].restore_early(positions[0]))
+
+    def place(self) -> Place:
+        impressions, clicks = (
+            TopicPosition(reading.log.topic_id, stream.positions())
+            for reading, stream in zip(self._readings, self._topics, strict=True)
+        )
+        streams = [intake.stream for intake in self.intakes]
+        return Place(streams[0], streams[1], self.join.settings, self.join.state(), (impressions, clicks))
+
+    def read_offsets(self) -> dict[tuple[str, int], int]:
+        """How far each partition has been read. Where the streams share a topic, the impressions count."""
+        return self._topics[1].counted_offsets() | self._topics[0].counted_offsets()
+
+
+class _Input(NamedTuple):
+    log: TopicLog
+    intake: Intake
+
+
+class Topics:
+    def __init__(self, cluster: Cluster, settings: JoinSettings, intakes: Sequence[Intake]) -> None:
+        """Raises `FtrlError` if the broker or a topic cannot be reached."""
+        self._settings = settings
+        look_every_s = min(max(settings.idle_ms / 4000, 0.05), 1.0)
+        with ExitStack() as stack:
+            self._inputs = [
+                _Input(stack.enter_context(closing(TopicLog(cluster, intake.stream, look_every_s))), intake)
+                for intake in intakes
+            ]
+            self.close = stack.pop_all().close
+
+    def follow(self, span: Span, place: Place | None, reject: Reject | None, by_time: bool) -> TopicFeeder:
+        """Read on for good, after `place` if there is one.
+
+        With `by_time`, a place whose offsets are lost is no error: its time is looked up instead.
+        """
+        readings = [Reading(*source, self._settings, reject=reject) for source in self._inputs]
+        if place is None:
+            return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
+        if place.positions and span.start_ms <= place.join.frontier_ms:
+            try:
+                positions = [
+                    check_positions(source.log, saved, needs_rereading=place.join.pending > 0)
+                    for source, saved in zip(self._inputs, place.positions, strict=True)
+                ]
+                return TopicFeeder(
+                    Join.resume(self._settings, span.until_ms, place.join), readings, positions
+                )
+            except PlaceLost:
+                if not by_time:
+                    raise
+        join = Join.succeed(self._settings, span, place.join)
+        log.info("looking up the place to go on from", time=format_time(join.frontier_ms))
+        return TopicFeeder(join, readings, self._seek(join.frontier_ms))
+
+    def replay(self, span: Span) -> TopicFeeder:
+        """With no end to `span`, stop at the topics' ends or, if those move, at the last closed window."""
+        heads = [head_of(*source) for source in self._inputs]
+        head = Head(*map(max, zip(*heads, strict=True)))
+        ends = final_ends([source.log for source in self._inputs], head, self._settings, span.until_ms)
+        if ends is None and not span.is_bounded:
+            span = span._replace(until_ms=head.time_ms - self._settings.window_ms - self._settings.grace_ms)
+            log.info("the topics are still being written, so the replay ends at the last closed window")
+        readings = [
+            Reading(*source, self._settings, final_ends=ends[index] if ends else None)
+            for index, source in enumerate(self._inputs)
+        ]
+        return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
+
+    def _seek(self, start_ms: int) -> Positions:
+        """Far enough before `start_ms` to know its duplicates and its clicks."""
+        settings = self._settings
+        time_ms = start_ms - settings.lateness_ms - settings.grace_ms - early_allowance_ms(settings.grace_ms)
+        offsets = [
+            offsets_before(*source, time_ms) if start_ms > BEGINNING else source.log.starts()
+            for source in self._inputs
+        ]
+        return [{number: Position.at(offset) for number, offset in stream.items()} for stream in offsets]

@@ -1,0 +1,81 @@
+"""Slow and obvious versions of the join and the learner. They share no code with the package."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+
+import mmh3
+
+
+def id_hash(event):
+    return mmh3.hash64(str(event["impression_id"]), signed=False)[0]
+
+
+def with_clocks(partition):
+    """Each event of a partition, with the highest median that 15 stamps in a row have had by then."""
+    stamps, clock = [-math.inf] * 15, -math.inf
+    for event in partition:
+        stamps = [*stamps[1:], event["timestamp"]]
+        clock = max(clock, statistics.median(stamps))
+        yield event, clock
+
+
+def join(impressions, clicks, settings, until=math.inf):
+    """Takes lists of partitions. Returns (impression, label) in learning order, and the drops by reason."""
+    window, grace, lateness = settings.window_ms, settings.grace_ms, settings.lateness_ms
+    clicks_by_id = defaultdict(list)
+    for partition in clicks:
+        for click, clock in with_clocks(partition):
+            clicks_by_id[click["impression_id"]].append((click["timestamp"], clock))
+
+    dropped, queue = Counter(), []
+    for partition in impressions:
+        for event, clock in with_clocks(partition):
+            turn = max(event["timestamp"], clock - grace)
+            if turn < until and event["timestamp"] < clock - max(lateness, grace):
+                dropped["late"] += 1
+            elif turn < until:
+                queue.append((turn, id_hash(event), event["timestamp"], event))
+
+    examples, learned = [], {}
+    for turn, _, time, event in sorted(queue, key=lambda item: item[:3]):
+        name = event["impression_id"]
+        if any(start <= time < end for start, end in settings.exclude):
+            dropped["excluded"] += 1
+        elif turn - learned.get(name, -math.inf) <= lateness:
+            dropped["duplicate"] += 1
+        else:
+            learned[name] = turn
+            label = any(
+                time - grace <= stamp <= time + window and clock <= time + window + grace
+                for stamp, clock in clicks_by_id[name]
+            )
+            examples.append((event, int(label)))
+    return examples, dropped
+
+
+class Ftrl:
+    def __init__(self, alpha=0.1, beta=1.0, l1=1.0, l2=1.0, bits=22, signed=True):
+        self.alpha, self.beta, self.l1, self.l2, self.bits, self.signed = alpha, beta, l1, l2, bits, signed
+        self.z, self.n = defaultdict(float), defaultdict(float)
+
+    def weight(self, slot):
+        z, n = self.z[slot], self.n[slot]
+        if abs(z) <= self.l1:
+            return 0.0
+        return -(z - math.copysign(self.l1, z)) / ((self.beta + math.sqrt(n)) / self.alpha + self.l2)
+
+    def learn(self, tokens, label, weight=1.0):
+        """`tokens` are pairs of a text and its x. Returns the probability from before."""
+        features = [(2**self.bits, 1.0)]
+        for text, x in tokens:
+            h = mmh3.hash(text)
+            features.append((abs(h) % 2**self.bits, -x if self.signed and h < 0 else x))
+        w = {slot: self.weight(slot) for slot, _ in features}
+        p = 1 / (1 + math.exp(-max(-35, min(35, sum(w[slot] * x for slot, x in features)))))
+        for slot, x in features:
+            g = weight * (p - label) * x
+            n = self.n[slot] + g * g
+            self.z[slot] += g - (math.sqrt(n) - math.sqrt(self.n[slot])) / self.alpha * w[slot]
+            self.n[slot] = n
+        return p

@@ -1,0 +1,126 @@
+"""The pipeline under seeded faults, against a brute-force join. A failure's name holds its seed."""
+
+import random
+
+import pytest
+
+from tests import reference
+from tests.world import T0, World, click, impression, replayed, traffic
+
+SEEDS = [*range(100), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(100, 2000))]
+GARBAGE = {
+    b'{"impression_id": "g", "timestamp"': "malformed",
+    b"\xff\xfe": "malformed",
+    b"[1]": "malformed",
+    b'{"a":' * 200 + b"1" + b"}" * 200: "too_large",
+    None: "tombstone",
+    b'{"timestamp": 1767225600000}': "no_id",
+    b'{"impression_id": "g", "timestamp": "noon"}': "bad_time",
+    b'{"impression_id": "g", "timestamp": "2090-01-01"}': "future",
+}
+
+
+def unruly(seed):
+    """Settings and partitions of events, with stragglers, stamps far ahead, duplicates and orphans."""
+    rng = random.Random(seed)
+    settings = {
+        "window": rng.choice(["2s", "20s", "90s"]),
+        "grace": rng.choice(["0", "1s", "5s"]),
+        "lateness": rng.choice(["0", "3s", "20s"]),
+        "exclude": rng.choice([[], [[T0 + 40_000, T0 + 55_000]]]),
+    }
+    rounding, streams = rng.choice([1, 1, 1000]), ([], [])
+
+    def send(stream, event, at_ms):
+        delay_ms = rng.choices([0, rng.randrange(900), rng.randrange(40_000), -90_000], [60, 30, 9, 1])[0]
+        event["timestamp"] -= event["timestamp"] % rounding
+        streams[stream].append((at_ms + delay_ms, len(streams[stream]), event))
+
+    for index in range(600):
+        at_ms, name = index * 300, rng.choices([index, max(index - rng.randrange(90), 0)], [9, 1])[0]
+        for _ in range(rng.choices([1, 2], [19, 1])[0]):
+            send(0, impression(name, at_ms, site=name % 7, ad=name % 31), at_ms)
+        # Fewer than 200 clicks, which keeps the outage guard out of this.
+        if index % 4 == 0:
+            at_ms += rng.choice([rng.randrange(-6000, 3000), rng.randrange(100_000)])
+            send(1, click(rng.choices([name, f"orphan{index}"], [9, 1])[0], at_ms), at_ms)
+
+    partitions = [[[] for _ in range(rng.randint(1, 5))] for _ in streams]
+    for stream, lists in zip(streams, partitions, strict=True):
+        used = lists[: rng.randint(1, len(lists))]
+        for *_, event in sorted(stream):
+            rng.choice(used).append(event)
+    return settings, *partitions
+
+
+def world_of(seed, settings, impressions, clicks, garbage=0.0):
+    rng = random.Random(seed)
+    world = World(
+        seed, (len(impressions), len(clicks)), rng.choice([20, 200]), 1.0, rng.choice([5, 500]), **settings
+    )
+    for topic, partitions in ((world.impressions, impressions), (world.clicks, clicks)):
+        for number, events in enumerate(partitions):
+            for event in events:
+                topic.write([rng.choice(list(GARBAGE)), event] if rng.random() < garbage else [event], number)
+    return world
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_labels_and_order_are_those_of_a_brute_force_join(seed):
+    settings, impressions, clicks = unruly(seed)
+    world, until_ms = world_of(seed, settings, impressions, clicks), [None, 120_000][seed % 2]
+    summary = world.finish(ended=True, until_ms=until_ms)
+    examples, dropped = reference.join(impressions, clicks, world.settings.join, T0 + (until_ms or 10**9))
+    assert world.labels == [(event["impression_id"], label) for event, label in examples]
+    assert summary.dropped["impressions"] == dropped
+    world.assert_books_balance()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_crashes_idleness_and_fetch_order_change_neither_the_model_nor_the_counters(seed):
+    streams = unruly(seed)
+    unbroken = world_of(seed, *streams, garbage=0.03).finish(ended=True, until_ms=170_000)
+    world = world_of(seed, *streams, garbage=0.03)
+    world.rng.seed(seed + 1)
+    assert world.finish(crashes=0.05, until_ms=170_000, ended=seed % 2) == unbroken
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_live_traffic_with_stalls_and_crashes_gives_the_model_of_a_replay(seed):
+    rng = random.Random(seed)
+    impressions, clicks = traffic(seed, 1500, every_ms=40, rate=0.3, delay_ms=6000)
+    settings = {"window": "5s", "grace": "1s", "lateness": "4s", "idle": "4s"}
+    world = World(
+        seed, (rng.randint(1, 6), rng.randint(1, 3)), tick_s=0.5, spare=rng.choice([5, 500]), **settings
+    )
+    world.impressions.write_live(impressions)
+    world.clicks.write_live(clicks)
+    world.start(until_ms=58_000)
+    for _ in range(8):
+        topic = rng.choice([world.impressions, world.clicks])
+        topic.held_back = {rng.randrange(len(topic.partitions))}
+        topic.reachable = rng.random() < 0.8
+        world.run(rng.uniform(0, 6))
+        topic.held_back, topic.reachable = set(), True
+        world.run(rng.uniform(0, 4))
+        rng.choice([world.checkpoint, lambda: world.start(until_ms=58_000)])()
+    assert world.finish(until_ms=58_000) == replayed(impressions, clicks, 58_000, **settings)[1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_garbage_is_counted_and_reported_and_changes_nothing_else(seed):
+    streams = unruly(seed)
+    clean, dirty = world_of(seed, *streams), world_of(seed, *streams, garbage=0.2)
+    summary = dirty.finish(ended=True)
+    assert summary.digest == clean.finish(ended=True).digest
+    dirty.assert_books_balance()
+    for topic in (dirty.impressions, dirty.clicks):
+        written = [
+            (topic.topic, number, offset, GARBAGE[value])
+            for number, records in enumerate(topic.partitions)
+            for offset, (_, value) in enumerate(records)
+            if value in GARBAGE
+        ]
+        assert set(written) <= set(dirty.rejected)
+        for reason in set(GARBAGE.values()):
+            assert summary.dropped[topic.topic].get(reason, 0) == sum(item[3] == reason for item in written)
