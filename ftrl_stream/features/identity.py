@@ -1,16 +1,25 @@
 """Reads an event's ID, time and label, and tests `where`."""
 
-import numpy as np
 from numpy import uint64
 
 from ftrl_stream.events import BEGINNING, ID_SEPARATOR, Array, Reason
 from ftrl_stream.features.flatten import OK, TOO_LARGE
 from ftrl_stream.features.limits import MAX_ID_BYTES
-from ftrl_stream.features.memory import append, byte, lowest_bit, packed, put, same, short_word, transfer
+from ftrl_stream.features.memory import (
+    append,
+    byte,
+    lowest_bit,
+    packed,
+    put,
+    same,
+    short_word,
+    transfer,
+    wide,
+)
 from ftrl_stream.features.murmur import hash_id
 from ftrl_stream.features.numbers import DOT
 from ftrl_stream.features.times import read_time
-from ftrl_stream.features.workspace import EMPTY, FIRST_ID_ROLE, LABEL_ROLE, TIME_ROLE, Workspace
+from ftrl_stream.features.workspace import EMPTY, FIRST_ID_ROLE, LABEL_ROLE, TIME_ROLE, Record, Workspace
 from ftrl_stream.jit import inline
 
 FILTERED, NO_ID, BAD_TIME, BAD_LABEL = map(
@@ -22,7 +31,7 @@ _LOWER_CASE = packed("     ")
 
 
 @inline
-def identify(work: Workspace, count: int, out: int, row: Array, stamp: Array) -> tuple[int, int]:
+def identify(work: Workspace, count: int, out: int, row: Record, stamp: Array) -> tuple[int, int]:
     """Fill in `row` from the first `count` leaves. If `stamp` has room, the time is left there as text.
 
     Returns why the event is dropped or OK, and the length of its ID, which lies at `work.text[out:]`.
@@ -32,7 +41,9 @@ def identify(work: Workspace, count: int, out: int, row: Array, stamp: Array) ->
     if found[TIME_ROLE] >= 0:
         leaf = work.leaves[found[TIME_ROLE]]
         if not len(stamp):
-            row["time_ms"] = read_time(text, leaf["value"], leaf["written_end"], plan["time_unit"])
+            row["time_ms"] = read_time(
+                text, wide(leaf["value"]), wide(leaf["written_end"]), plan["time_unit"]
+            )
         elif leaf["written_end"] - leaf["value"] <= len(stamp):
             transfer(stamp, 0, text, leaf["value"], leaf["written_end"] - leaf["value"])
         row["turn_ms"] = row["time_ms"]
@@ -88,7 +99,7 @@ def _write_id(text: Array, out: int, leaves: Array, parts: Array) -> int:
         if parts[index] < 0:
             return 0
         leaf = leaves[parts[index]]
-        start, end = np.int64(leaf["value"]), np.int64(leaf["end"])
+        start, end = wide(leaf["value"]), wide(leaf["end"])
         # "1.10" and "1.1" are one number, but two IDs.
         if end < leaf["written_end"] and _has_point(text, start, end):
             end = leaf["written_end"]
@@ -107,7 +118,7 @@ def _has_point(text: Array, at: int, end: int) -> bool:
 
 
 @inline
-def _read_label(text: Array, leaf: Array) -> int:
+def _read_label(text: Array, leaf: Record) -> int:
     size = leaf["end"] - leaf["value"]
     spelling = short_word(text, leaf["value"], min(size, 7))
     if size >= 4:

@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
-
 from ftrl_stream.events import BEGINNING, Array
 from ftrl_stream.features.flatten import is_space
-from ftrl_stream.features.memory import append, byte, packed, put, put_word
+from ftrl_stream.features.memory import append, byte, packed, put, put_word, wide
 from ftrl_stream.features.numbers import MINUS, ZERO, to_float, write_integer
 from ftrl_stream.features.times import ANY_UNIT, DAY_MS, HOUR_MS, read_time
-from ftrl_stream.features.workspace import LOG, NUMERIC, TEXT, TIME
+from ftrl_stream.features.workspace import LOG, NUMERIC, TEXT, TIME, Record
 from ftrl_stream.jit import inline
 
 DONE = -1
@@ -17,13 +15,13 @@ _POWER, _HOUR, _WEEKDAY = packed("2^"), packed(".hour="), packed("weekday=")
 
 
 @inline
-def next_token(text: Array, out: int, leaf: Array, at: int, constants: Array) -> tuple[int, float, int]:
+def next_token(text: Array, out: int, leaf: Record, at: int, constants: Array) -> tuple[int, float, int]:
     """Write a token of `leaf` to `out`. `at` is the start of its value, and then what the last call gave.
 
     Returns the token's end (`out` if there is none), its x, and the next `at` or DONE.
     """
-    kind, value, end = leaf["rule"]["kind"], np.int64(leaf["value"]), np.int64(leaf["end"])
-    named = append(text, out, leaf["start"], value)
+    kind, value, end = leaf["rule"]["kind"], wide(leaf["value"]), wide(leaf["end"])
+    named = append(text, out, wide(leaf["start"]), value)
     if kind == TEXT:
         while at < end and is_space(byte(text, at)):
             at += 1
@@ -32,7 +30,7 @@ def next_token(text: Array, out: int, leaf: Array, at: int, constants: Array) ->
             word_end += 1
         return append(text, named, at, word_end) if at < end else out, 1.0, word_end if at < end else DONE
     if kind == TIME:
-        time_ms = read_time(text, value, leaf["written_end"], ANY_UNIT)
+        time_ms = read_time(text, value, wide(leaf["written_end"]), wide(ANY_UNIT))
         if time_ms != BEGINNING:
             return _write_time_part(text, named - 1, time_ms, at == value), 1.0, end if at == value else DONE
     else:

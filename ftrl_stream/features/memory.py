@@ -5,7 +5,7 @@ check their bounds under `NUMBA_BOUNDSCHECK=1`.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -85,6 +85,8 @@ def _strtod(_context: Any, text: Any, at: Any) -> Any:
     return numba.float64(text, numba.int64), generate
 
 
+# A 32-bit field or a literal would have numba compile a second copy of the function that it is passed to.
+wide = cast(Callable[[Any], int], np.int64)
 byte: Callable[[Array, int], int] = _loader(1, numba.int64)
 word: Callable[[Array, int], np.uint64] = _loader(8, numba.uint64)
 put: Callable[[Array, int, int], None] = _storer(1)

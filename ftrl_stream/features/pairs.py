@@ -1,13 +1,11 @@
 """Turns lists of name/value pairs into nested fields: `"a": [{"name": "b", "value": 1}]` gives `a.b=1`."""
 
-import numpy as np
-
 from ftrl_stream.events import Array
 from ftrl_stream.features.flatten import EQUALS
 from ftrl_stream.features.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
-from ftrl_stream.features.memory import append, byte, packed, put, short_word
+from ftrl_stream.features.memory import append, byte, packed, put, short_word, wide
 from ftrl_stream.features.numbers import DOT
-from ftrl_stream.features.workspace import EMPTY
+from ftrl_stream.features.workspace import EMPTY, Record
 from ftrl_stream.jit import inline
 
 _NAME, _KEY, _VALUE = packed(".name"), packed(".key"), packed(".value")
@@ -15,7 +13,7 @@ _OTHER_PART, _NAME_PART, _VALUE_PART = range(3)
 
 
 @inline
-def _part(text: Array, leaf: Array, is_first: bool) -> int:
+def _part(text: Array, leaf: Record, is_first: bool) -> int:
     """Which part of its pair a leaf is."""
     at = leaf["start"] + leaf["rule"]["pairs"]
     size = leaf["value"] - 1 - at
@@ -33,7 +31,7 @@ def rename_pairs(text: Array, out: int, leaves: Array) -> int:
     last = 0
     while last < len(leaves):
         first, last = last, last + 1
-        size = np.int64(leaves[first]["rule"]["pairs"])
+        size = wide(leaves[first]["rule"]["pairs"])
         if not size or leaves[first]["item_of"] > size:
             continue
         while last < len(leaves) and leaves[last]["rule"]["pairs"] == size < leaves[last]["item_of"]:
@@ -55,7 +53,7 @@ def rename_pairs(text: Array, out: int, leaves: Array) -> int:
 
 
 @inline
-def _rename(text: Array, out: int, leaf: Array, name: Array) -> int:
+def _rename(text: Array, out: int, leaf: Record, name: Record) -> int:
     start = out
     out = append(text, out, leaf["start"], leaf["start"] + leaf["rule"]["pairs"])
     put(text, out, DOT)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from ftrl_stream.events import Array
-from ftrl_stream.features.memory import byte
+from ftrl_stream.features.memory import byte, wide
 from ftrl_stream.features.numbers import DOT
 from ftrl_stream.features.rules import covers, name_key
 from ftrl_stream.features.workspace import CROSSED, EMPTY, IS_EXPECTED, UNEXPECTED, Workspace
@@ -38,7 +38,7 @@ def hide_overridden(work: Workspace, shared: int, count: int) -> None:
         hidden = keys[_place(keys, leaf["rule"]["key"])] != 0
         for at in range(leaf["start"], leaf["value"] - 1):
             if byte(work.text, at) == DOT and not hidden:
-                hidden = keys[_place(keys, name_key(work.text, np.int64(leaf["start"]), at))] != 0
+                hidden = keys[_place(keys, name_key(work.text, wide(leaf["start"]), at))] != 0
         leaf["hidden"] = hidden
 
 
@@ -54,7 +54,7 @@ def note_presence(work: Workspace, count: int, present: Array) -> None:
         if leaf["rule"]["expected"] != UNEXPECTED:
             present[uint64(leaf["rule"]["expected"])] = True
         if leaf["rule"]["above_expected"] and leaf["type"] == EMPTY:
-            name, size = np.int64(leaf["start"]), leaf["value"] - 1 - leaf["start"]
+            name, size = wide(leaf["start"]), leaf["value"] - 1 - leaf["start"]
             for other in range(len(work.patterns)):
                 pattern = work.patterns[other]
                 if pattern["effect"] == IS_EXPECTED:

@@ -2,17 +2,15 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from ftrl_stream.events import BEGINNING, Array, Reason, Texts
 from ftrl_stream.features.flatten import OK, TOO_LARGE, load
 from ftrl_stream.features.identity import FILTERED, identify
 from ftrl_stream.features.limits import MAX_ID_BYTES, MAX_ITEMS, MAX_MESSAGE_TOKENS, MAX_TOKENS
-from ftrl_stream.features.memory import put, transfer
+from ftrl_stream.features.memory import put, transfer, wide
 from ftrl_stream.features.numbers import trim_string, write_integer
 from ftrl_stream.features.requests import hide_overridden, note_owners, note_presence
 from ftrl_stream.features.tokens import hash_leaves, read_leaves
-from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, UNEXPECTED, Workspace
+from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, UNEXPECTED, Record, Workspace
 from ftrl_stream.jit import inline, kernel
 
 _TOMBSTONE = int(Reason.TOMBSTONE)
@@ -47,14 +45,15 @@ def fill_rows(
     """Scan from number `message` until `output` may be full.
 
     With `context`, message 0 gives no row: its fields join every other message that lacks them.
-    Returns the next message (or minus the reason why the context is refused), and the numbers of rows, tokens and bytes of IDs.
+    Returns the next message (or minus the reason why the context is refused),
+    and the numbers of rows, tokens and bytes of IDs.
     """
     plan = work.plan[0]
     rows = tokens = id_bytes = 0
     shared, free = 0, plan["text_start"]
     if context:
         stop = load(work.text, free, texts.data, texts.starts[0], texts.ends[0])
-        refusal, shared, free = read_leaves(work, free, stop, np.int64(0))
+        refusal, shared, free = read_leaves(work, free, stop, wide(0))
         if refusal != OK:
             return -refusal, 0, 0, 0
         message = max(message, 1)
@@ -154,7 +153,7 @@ def _add_record(
 
 
 @inline
-def _add_leaf(text: Array, leaf: Array, start: int, end: int, roles: int) -> int:
+def _add_leaf(text: Array, leaf: Record, start: int, end: int, roles: int) -> int:
     leaf["value"], leaf["end"], leaf["written_end"] = start, trim_string(text, start, end), end
     leaf["lists"], leaf["type"], leaf["hidden"] = 0, STRING, False
     leaf["rule"]["roles"], leaf["rule"]["kind"], leaf["rule"]["exploded"] = roles, IGNORE, False

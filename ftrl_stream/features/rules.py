@@ -1,10 +1,9 @@
 """Finds what the settings say of each leaf's name."""
 
-import numpy as np
 from numpy import uint64
 
 from ftrl_stream.events import Array
-from ftrl_stream.features.memory import byte, same, short_word, word
+from ftrl_stream.features.memory import byte, same, short_word, wide, word
 from ftrl_stream.features.numbers import DOT
 from ftrl_stream.features.workspace import (
     CATEGORY,
@@ -17,6 +16,7 @@ from ftrl_stream.features.workspace import (
     RESERVES,
     SETS_KIND,
     UNEXPECTED,
+    Record,
 )
 from ftrl_stream.jit import inline
 
@@ -72,7 +72,7 @@ def _match(text: Array, glob: int, glob_end: int, name: int, name_end: int) -> i
 
 
 @inline
-def _derive(rule: Array, patterns: Array, text: Array, name: int, name_end: int) -> None:
+def _derive(rule: Record, patterns: Array, text: Array, name: int, name_end: int) -> None:
     rule["roles"], rule["sides"], rule["pairs"], rule["exploded"] = 0, 0, 0, False
     rule["expected"], rule["above_expected"] = UNEXPECTED, False
     kind, included, reserved = CATEGORY, False, False
@@ -114,7 +114,7 @@ def classify(text: Array, leaves: Array, patterns: Array, rules: Array) -> None:
     """Give each leaf its rule. A name has two places in the cache, so new names cost nothing lasting."""
     for index in range(len(leaves)):
         leaf = leaves[index]
-        name, name_end = np.int64(leaf["start"]), leaf["value"] - 1
+        name, name_end = wide(leaf["start"]), leaf["value"] - 1
         key = name_key(text, name, name_end)
         place = key >> uint64(64 - CACHE_BITS)
         if rules[place]["key"] != key:

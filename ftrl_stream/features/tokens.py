@@ -1,17 +1,17 @@
 """From a message to its leaves, and from those to hashed tokens: the steps that every event takes."""
 
-import numpy as np
 from numpy import uint64
 
 from ftrl_stream.events import Array
 from ftrl_stream.features.flatten import OK, TOO_LARGE, flatten
 from ftrl_stream.features.kinds import DONE, next_token
 from ftrl_stream.features.limits import MAX_CROSS_PAIRS, MAX_TEXT_BYTES, MAX_TOKENS
+from ftrl_stream.features.memory import wide
 from ftrl_stream.features.murmur import hash_pair, hash_token
 from ftrl_stream.features.numbers import LARGEST
 from ftrl_stream.features.pairs import rename_pairs
 from ftrl_stream.features.rules import classify
-from ftrl_stream.features.workspace import CATEGORY, CROSSED, EMPTY, IGNORE, TEXT, Workspace
+from ftrl_stream.features.workspace import CATEGORY, CROSSED, EMPTY, IGNORE, TEXT, Record, Workspace
 from ftrl_stream.jit import inline, kernel
 
 
@@ -44,10 +44,10 @@ def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Ar
         kind = leaf["rule"]["kind"]
         if (kind == IGNORE) | (leaf["type"] == EMPTY) | leaf["hidden"]:
             continue
-        at = np.int64(leaf["value"])
+        at = wide(leaf["value"])
         while at != DONE:
             if kind == CATEGORY:
-                start, end, x, at = np.int64(leaf["start"]), np.int64(leaf["end"]), 1.0, DONE
+                start, end, x, at = wide(leaf["start"]), wide(leaf["end"]), 1.0, DONE
             else:
                 if out > MAX_TEXT_BYTES:
                     return -1
@@ -107,6 +107,5 @@ def _cross(work: Workspace, plain: int, hashes: Array, values: Array) -> int:
 
 
 @inline
-def _rule_of(work: Workspace, token: int) -> Array:
-    rule: Array = work.leaves[uint64(work.origins[uint64(token)]["leaf"])]["rule"]
-    return rule
+def _rule_of(work: Workspace, token: int) -> Record:
+    return work.leaves[uint64(work.origins[uint64(token)]["leaf"])]["rule"]

@@ -1,10 +1,12 @@
 """The arrays that the scanner's stages share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ftrl_stream.events import Array
+
+Record = Any  # one element of a structured array
 
 # What a leaf holds. EMPTY is null, "", [] or {}: a key without a value.
 EMPTY, STRING, NUMBER, BOOLEAN = range(4)

@@ -1,6 +1,6 @@
 """Brings what callers want scored to JSON, and says why one is refused."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -69,7 +69,7 @@ def to_json(instance: Instance, index: int | None = 0) -> bytes:
         raise InstanceError(index, f"cannot be written as JSON ({error})") from None
 
 
-def all_to_json(instances: Iterable[Instance] | Any) -> list[bytes]:
+def all_to_json(instances: Any) -> list[bytes]:
     """From dicts, JSON texts, or a data frame of pandas, Polars, Arrow or the like."""
     if isinstance(instances, Mapping | bytes | str):
         raise TypeError("Pass a list of instances or a data frame, or call the method for one instance.")
@@ -77,7 +77,7 @@ def all_to_json(instances: Iterable[Instance] | Any) -> list[bytes]:
         import narwhals
 
         instances = narwhals.from_native(instances, eager_only=True).iter_rows(named=True)
-    texts = list(instances)
+    texts: list[Any] = list(instances)
     if set(map(type, texts)) <= {bytes, msgspec.Raw}:
         return texts
     return [to_json(instance, index) for index, instance in enumerate(texts)]

@@ -91,7 +91,7 @@ class Replica:
             raise FtrlError(self._why_unready)
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
-        """The click probability of a dict or a JSON object. Raises `FtrlError`, a `ValueError` for bad input."""
+        """The click probability of a dict or a JSON object. Raises `FtrlError`."""
         probability: float = self._score([to_json(instance)], context)[0].item()
         return probability
 

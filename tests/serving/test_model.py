@@ -1,0 +1,105 @@
+import doctest
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ftrl_stream import FtrlError, Model, Replica
+from ftrl_stream.formats.checkpoint import load_checkpoint
+from ftrl_stream.training import notebook
+from tests.serving.models import CONSTANTS, Trainer, encoded, traffic
+
+
+def new_model(**keys):
+    return Model(bits=16, l1=0.1, fields={"ad.bid": "numeric"}, **keys)
+
+
+def digest(model, folder):
+    model.save(folder / "model")
+    return load_checkpoint(folder / "model").model.digest()
+
+
+def test_the_docstrings_examples_hold():
+    failed, attempted = doctest.testmod(notebook)
+    assert attempted and not failed
+
+
+def test_every_way_to_learn_gives_the_trainers_model(tmp_path):
+    events, labels = traffic(700)
+    single, texts, frame = new_model(), new_model(), new_model()
+    for index, (event, label) in enumerate(zip(events, labels, strict=True)):
+        single.learn_one(encoded([event])[0] if index % 300 == 7 else event, label)
+    texts.learn_many(encoded(events), [1 if label else -1 for label in labels])
+    frame.learn_many(pd.json_normalize(events), pd.Series(labels))
+    assert {digest(each, tmp_path) for each in (single, texts, frame)} == {
+        Trainer().learn(events, labels).ftrl.digest()
+    }
+
+
+def test_a_prediction_sees_all_that_was_learned_before_it():
+    model, trainer = new_model(), Trainer()
+    for event, label in zip(*traffic(30), strict=True):
+        assert model.predict_one(event) == pytest.approx(trainer.probabilities([event])[0], abs=1e-12)
+        model.learn_one(event, label)
+        trainer.learn([event], [label])
+
+
+def test_a_saved_model_predicts_alike_everywhere_and_learns_on(tmp_path):
+    model, (lacking, labels) = new_model(), traffic(50, seed=1)
+    model.learn_many(*traffic(3000, **CONSTANTS))
+    before = model.predict_many(lacking)
+    model.save(tmp_path / "saved")
+    loaded = Model.load(tmp_path / "saved")
+    assert loaded.predict_many(lacking).tolist() == before.tolist()
+    assert Replica.from_file(tmp_path / "saved").predict_many(lacking) == pytest.approx(before, abs=1e-6)
+    for each in (model, loaded):
+        each.learn_many(lacking, labels)
+    assert digest(loaded, tmp_path) == digest(model, tmp_path)
+
+
+def test_values_of_numpy_and_pandas_read_as_pythons(tmp_path):
+    when = pd.Timestamp("2026-01-01T10:00")
+    frame = pd.DataFrame(
+        {"n": [7, np.nan], "s": pd.array(["x", pd.NA]), "t": [when, pd.NaT], 5: [True, False]}
+    )
+    plain = [{"n": 7, "s": "x", "t": "2026-01-01T10:00:00", "5": True}, {"5": False}, {"a": [0.1], "b": 2}]
+    one, other = new_model(), new_model()
+    one.learn_many(frame, np.array([1, 0]))
+    one.learn_one({"a": np.array([0.1], np.float32), "b": np.int8(2)}, np.True_)
+    other.learn_many(plain, [1, 0, 1])
+    assert digest(one, tmp_path) == digest(other, tmp_path)
+
+
+def test_sampled_negatives_keep_the_model_calibrated():
+    model, (events, labels) = new_model(keep_negatives=0.3), traffic(30_000)
+    model.learn_many(events, labels)
+    assert model.predict_many(events).mean() == pytest.approx(np.mean(labels), rel=0.15)
+
+
+@pytest.mark.parametrize(("instances", "labels"), [([{}, b"{"], [1, 1]), ([{}, {}], [1, 2]), ([{}], [1, 1])])
+def test_a_bad_batch_teaches_nothing(instances, labels):
+    model = Model(l1=0, bits=8)
+    with pytest.raises(ValueError, match=r"Instance 1|label"):
+        model.learn_many(instances, labels)
+    assert model.predict_one({}) == 0.5
+
+
+def test_a_queued_instance_past_a_limit_is_reported_and_loses_no_other():
+    model = Model(l1=0, bits=8)
+    model.learn_one({"n" * 2000: 1}, 0)
+    model.learn_one({}, 1)
+    with pytest.raises(ValueError, match="too large"):
+        model.predict_one({})
+    assert model.predict_one({}) > 0.5
+
+
+def test_an_unknown_keyword_is_refused_with_the_nearest():
+    with pytest.raises(FtrlError, match=r"model\.alpha"):
+        Model(alpah=0.1)
+
+
+def test_importing_the_package_and_its_commands_loads_no_kernel():
+    code = "import sys, ftrl_stream.cli.serve; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
