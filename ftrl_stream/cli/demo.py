@@ -29,7 +29,7 @@ def demo(settings: Settings, duration_ms: int, as_json: bool) -> None:
 
     from ftrl_stream.kafka.clients import Cluster
     from ftrl_stream.kafka.traffic import create_topics
-    from ftrl_stream.monitoring.logs import log_to_stderr
+    from ftrl_stream.logs import log_to_stderr
     from ftrl_stream.simulation.demo import Demo, compile_kernels, demo_settings, embedded_cluster
     from ftrl_stream.simulation.demo_view import demo_view
 

@@ -39,7 +39,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--set", "flags", multiple=True, metavar="SECTION.KEY=VALUE", help="Change one setting.")
     @functools.wraps(command)
     def run(config: Path | None, flags: tuple[str, ...], **options: Any) -> None:
-        from ftrl_stream.monitoring.logs import log_to_stderr
+        from ftrl_stream.logs import log_to_stderr
 
         settings = load_settings(config, os.environ, flags)
         log_to_stderr()

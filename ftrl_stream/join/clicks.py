@@ -50,8 +50,8 @@ class ClickTable:
         return _label(self._latest.entries, self._clicks, rows, reach_ms)
 
     def expire(self, before_ms: int) -> int:
-        """Forget the clicks stamped before `before_ms`. Returns how many of them never matched."""
-        old = self.clicks["time_ms"] < before_ms
+        """Forget the clicks whose turn is before `before_ms`. Returns how many of them never matched."""
+        old = self.clicks["turn_ms"] < before_ms
         unmatched = int(np.count_nonzero(old & ~self.clicks["counted"]))
         if old.any():
             self._clicks, self._latest = self.clicks.compress(~old), IdTable()

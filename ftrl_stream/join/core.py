@@ -39,9 +39,10 @@ class JoinState(Struct):
     """The join at its frontier, less the impressions that can be read again."""
 
     frontier_ms: int
-    start_ms: int
+    span: Span
     impressions: Books
     clicks: Books
+    beyond: tuple[Books, Books]
     pending: int
     click_table: Columns
     repeats: Repeats
@@ -72,7 +73,9 @@ class Join:
     @classmethod
     def resume(cls, settings: JoinSettings, until_ms: int, state: JoinState) -> "Join":
         """Impressions from `forget_ms` on must then be read again, and given to `recall`."""
-        join = cls(settings, Span(state.start_ms, until_ms))
+        join = cls(settings, Span(state.span.start_ms, until_ms))
+        if until_ms == state.span.until_ms:
+            join._beyond = state.beyond
         join.frontier_ms, join.census, join.gaps = state.frontier_ms, state.census, state.gaps
         join.newest_ms = max(state.frontier_ms - 1, BEGINNING)
         join.impressions, join.clicks = state.impressions, state.clicks
@@ -95,9 +98,10 @@ class Join:
         """A copy that later joining leaves alone. Take it right after `release`."""
         return JoinState(
             frontier_ms=self.frontier_ms,
-            start_ms=self.span.start_ms,
+            span=self.span,
             impressions=copy.deepcopy(self.impressions),
             clicks=copy.deepcopy(self.clicks),
+            beyond=copy.deepcopy(self._beyond),
             pending=len(self.pending),
             click_table=to_columns(self.click_table.clicks),
             repeats=self._recent_ids.repeats(),

@@ -9,7 +9,7 @@ from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.tail import Tail
 from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, Publication, describe
 from ftrl_stream.kafka.writing import Offsets, VersionWriter
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 KEPT_LAST = 3
 KEPT_HOURS = 48

@@ -10,9 +10,9 @@ from confluent_kafka.admin import AdminClient
 
 from ftrl_stream.config import KafkaSettings
 from ftrl_stream.errors import FtrlError, SettingsError
-from ftrl_stream.kafka.credentials import load_oauth_callback, redact, resolve_references
-from ftrl_stream.kafka.faults import explain, explained, is_refusal
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.kafka.credentials import oauth_token_source, redact, resolve_references
+from ftrl_stream.kafka.faults import detail_of, explain, explained, is_refusal
+from ftrl_stream.logs import log
 
 __all__ = ["Cluster", "Config", "MissingTopicError", "explained"]
 
@@ -82,7 +82,7 @@ class Cluster:
                 admin.poll(0)  # hands `faults` the reason for the silence
             if refusal := next(filter(is_refusal, faults), None):
                 raise explain(refusal, f'looking for "{topic}"')
-        reasons = [fault.str() for fault in faults if fault.code() != KafkaError._ALL_BROKERS_DOWN]
+        reasons = [detail_of(fault) for fault in faults if fault.code() != KafkaError._ALL_BROKERS_DOWN]
         raise FtrlError(
             f"Cannot reach Kafka at {self.settings.bootstrap_servers}: {(reasons or ['no answer'])[-1]}.\n"
             "Check kafka.bootstrap_servers, that the broker is running, and that security.protocol in "
@@ -98,8 +98,8 @@ class Cluster:
             "allow.auto.create.topics": self.embedded,
             "logger": _ClientLog(users, self._next_log_s),
         }
-        if self.settings.oauth_callback:
-            ours["oauth_cb"] = load_oauth_callback(self.settings.oauth_callback)
+        if callback := self.settings.oauth_callback:
+            ours["oauth_cb"] = oauth_token_source(callback, users.get("sasl.oauthbearer.config"))
         try:
             return kind(_TUNING | tuning | users | ours | rules)
         except (KafkaException, TypeError, ValueError) as error:

@@ -17,7 +17,7 @@ from ftrl_stream.kafka.tail import read_catalogue
 from ftrl_stream.kafka.topics import topics_of
 from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, describe
 from ftrl_stream.kafka.writing import VersionWriter, plain_sender
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 
 class Target(NamedTuple):

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array, Messages, Texts
 from ftrl_stream.kafka.clients import Cluster, Config
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 BATCH_RECORDS = 5000
 HOW_TO_GO_ON = (

@@ -1,13 +1,15 @@
 """Tells `<name>.rejected` where bad records are. It never copies one: they may hold personal data."""
 
 import time
+from contextlib import suppress
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.faults import fatal_errors_unmasked
 from ftrl_stream.kafka.topics import topics_of
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 REPORTS_PER_SECOND = 10
 BURST = 1000
@@ -33,7 +35,8 @@ class RejectedLog:
         self._allowance -= 1
         report = {"topic": topic, "partition": partition, "offset": offset, "reason": reason}
         try:
-            self._producer.poll(0)
+            with fatal_errors_unmasked():
+                self._producer.poll(0)
             self._producer.produce(self._topic, msgspec.json.encode(report), on_delivery=self._delivered)
         except (BufferError, KafkaException):
             return False
@@ -41,9 +44,10 @@ class RejectedLog:
 
     def close(self) -> None:
         """Blocks for up to 2 s."""
-        self._producer.flush(2)
-        self._producer.purge(blocking=False)
-        self._producer.poll(0)
+        with suppress(KafkaException), fatal_errors_unmasked():
+            self._producer.flush(2)
+            self._producer.purge(blocking=False)
+            self._producer.poll(0)
 
     def _delivered(self, error: KafkaError | None, _message: Message) -> None:
         if error and not self._has_warned:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from ftrl_stream.errors import CorruptError, FtrlError
 from ftrl_stream.formats.snapshot import apply_deltas, decode_snapshot
 from ftrl_stream.kafka.clients import Cluster, MissingTopicError
-from ftrl_stream.kafka.faults import RefusedError
 from ftrl_stream.kafka.tail import Tail, read_catalogue
 from ftrl_stream.kafka.topics import topics_of
 from ftrl_stream.kafka.versions import Catalogue, Manifest
+from ftrl_stream.logs import log
 from ftrl_stream.model.snapshot import Snapshot
-from ftrl_stream.monitoring.logs import log
 
 _STEP_S = 0.5
 
@@ -127,10 +126,9 @@ class SnapshotFollower:
         except FtrlError as error:
             if self._last is None:
                 raise
-            fault = "refused" if isinstance(error, RefusedError) else str(error)
-            if fault != self._logged_fault:
+            if str(error) != self._logged_fault:
                 log.error("Cannot follow the snapshots", topic=self._tail.topic, cause=str(error))
-            self._logged_fault = fault
+            self._logged_fault = str(error)
             return None
 
 

@@ -19,7 +19,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.clients import PATIENCE_S, Cluster
 from ftrl_stream.kafka.faults import explain, is_refusal
 from ftrl_stream.kafka.versions import Catalogue, Record
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 _LOOK_EVERY_S = 2.0
 _STALLED_AFTER_S = 30.0

@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
 from ftrl_stream.kafka.faults import explained
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 # The cleaner never touches the newest segment, which by default stays open for 1 GiB or a week.
 _SMALL_SEGMENTS = {"segment.bytes": str(16 * 2**20), "segment.ms": "60000"}

@@ -10,12 +10,12 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.clients import Cluster, MissingTopicError
-from ftrl_stream.kafka.faults import explain, is_refusal
+from ftrl_stream.kafka.faults import explain, fatal_errors_unmasked, is_refusal
 from ftrl_stream.kafka.membership import Deposed, Membership, trainer_id
 from ftrl_stream.kafka.topics import restore_topics, topics_of
 from ftrl_stream.kafka.versions import Record
 from ftrl_stream.kafka.writing import PRODUCER_RULES, Offsets, deliver
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 _STEP_S = 2.0  # the longest that a wait goes on without asking whether we still own the model
 _RETRY_AFTER_S = 0.25
@@ -57,7 +57,7 @@ class Transactions:
                 self._recover(exception.args[0], topic)
             except Deposed:
                 # A transaction left open would hide a rollback from replicas until it timed out.
-                with suppress(KafkaException):
+                with suppress(KafkaException), fatal_errors_unmasked():
                     self._producer.abort_transaction(_STEP_S)
                 raise
 
@@ -109,7 +109,8 @@ class Transactions:
 
         def run() -> None:
             try:
-                outcome.set_result(step())
+                with fatal_errors_unmasked():
+                    outcome.set_result(step())
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -126,7 +127,8 @@ class Transactions:
             self._persist(lambda: self._producer.abort_transaction(_STEP_S))
         except KafkaException as exception:
             # This producer is done for, most likely fenced. Only a new election can tell who goes on.
-            self._membership.depose(f"Kafka has fenced this trainer: {exception.args[0].str()}")
+            error = error if is_refusal(error) else exception.args[0]
+            self._membership.depose(f"Kafka has fenced this trainer: {error.str()}")
         if is_refusal(error):
             raise explain(error, f'writing to "{topic}"')
         self._membership.confirm()

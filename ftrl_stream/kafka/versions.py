@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from ftrl_stream.config.units import now_ms
 from ftrl_stream.errors import CorruptError
 from ftrl_stream.formats.codec import Envelope
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 CHUNK_BYTES = 512 * 1024
 MANIFEST = Envelope("manifest", b"MANI", 1)

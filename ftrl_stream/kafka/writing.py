@@ -7,9 +7,9 @@ from itertools import chain
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ftrl_stream.kafka.clients import Cluster, Config
-from ftrl_stream.kafka.faults import explained
+from ftrl_stream.kafka.faults import explained, fatal_errors_unmasked
 from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, Publication, Record
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 Offsets = Mapping[tuple[str, int], int]
 # Takes a topic, a maker of its records and group offsets. Gives each record's offset once all are safe.
@@ -31,6 +31,7 @@ def deliver(
             errors.append(error)
         offsets.append(message.offset() or 0)
 
+    @fatal_errors_unmasked()
     def drain() -> None:
         while producer.flush(0.25):
             while_waiting()

@@ -18,7 +18,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.formats.snapshot import load_model
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.snapshots import Published, SnapshotFollower
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.monitoring.replica_metrics import ReplicaMetrics
 from ftrl_stream.serving.instances import Instance, all_to_json, to_json
 from ftrl_stream.serving.scorer import Scorer, Scores

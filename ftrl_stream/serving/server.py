@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError
-from ftrl_stream.monitoring.logs import log, log_to_stderr
+from ftrl_stream.logs import log, log_to_stderr
 from ftrl_stream.monitoring.replica_metrics import SHARED_FOLDER, registry_of_workers
 from ftrl_stream.serving.app import make_app
 from ftrl_stream.serving.replica import Replica

@@ -10,7 +10,7 @@ from ftrl_stream.config.units import now_ms
 from ftrl_stream.events import Texts
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.traffic import TrafficWriter, create_topics
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.simulation.traffic import Block
 
 _TICK_S = 0.02

@@ -52,6 +52,9 @@ class _Scout:
     def __init__(self, stream: Stream, census: Census) -> None:
         self.stream, self.census = stream, census
 
+    def is_overtaken_by(self, reader: Stream) -> bool:
+        return reader.reach.flow is not Flow.FLOWING or reader.reach.until_ms > self.stream.reach.until_ms
+
     def read(self, wait: bool) -> None:
         if arrivals := self.stream.read(wait):
             rows = arrivals.fresh.rows
@@ -73,7 +76,7 @@ class Feeder:
         for stream in self._streams():
             stream.look(self.join.forget_ms)
         self._read()
-        if self._scout and self.impressions.reach.until_ms >= self._scout.stream.reach.until_ms:
+        if self._scout and self._scout.is_overtaken_by(self.impressions):
             self._scout.stream.close()
             self._scout = None
         return self.join.release(self._progress(), (self._scout or self.join).census)

@@ -8,8 +8,8 @@ from ftrl_stream.config import Settings
 from ftrl_stream.events import Messages
 from ftrl_stream.formats.checkpoint import CHECKPOINT, Checkpoint
 from ftrl_stream.kafka.election import Seat
+from ftrl_stream.logs import log
 from ftrl_stream.model.snapshot import Snapshot
-from ftrl_stream.monitoring.logs import log
 from ftrl_stream.monitoring.status import PublishingStatus
 from ftrl_stream.serving.field_means import field_means
 from ftrl_stream.training.gate import objection_to

@@ -11,7 +11,7 @@ from ftrl_stream.formats.checkpoint import Checkpoint, TopicPosition
 from ftrl_stream.join.trail import Position
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.kafka.reader import HOW_TO_GO_ON
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 
 
 class PlaceLost(FtrlError):

@@ -11,7 +11,7 @@ from ftrl_stream.config.units import format_duration, now_ms
 from ftrl_stream.events import BEGINNING, END, Messages, Reason
 from ftrl_stream.join.clock import STAMPS
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.training.intake import Intake
 
 _CLOSE_ENOUGH_RECORDS = 200

@@ -10,7 +10,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.join.gaps import Verdict
 from ftrl_stream.join.progress import Flow
 from ftrl_stream.kafka.election import Seat
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.monitoring.status import TrainerStatus
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.training.gate import Gate

@@ -57,7 +57,7 @@ class TopicStream:
         self._paused: set[int] = set()
         self._looked_s = -math.inf
         self._was_silent = False
-        self.reach = Reach(BEGINNING, Flow.FLOWING)
+        self._update_reach()
 
     @property
     def partitions(self) -> Iterable[Partition]:

@@ -13,7 +13,7 @@ from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.trail import Position, early_allowance_ms
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.training.feeder import SPARE_RECORDS, Feeder
 from ftrl_stream.training.intake import Intake
 from ftrl_stream.training.resuming import PlaceLost, check_positions

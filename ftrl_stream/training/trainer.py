@@ -13,7 +13,7 @@ from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.election import Deposed, Seat
 from ftrl_stream.kafka.rejected import RejectedLog
 from ftrl_stream.kafka.topics import prepare_topics
-from ftrl_stream.monitoring.logs import log
+from ftrl_stream.logs import log
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.training.intake import joined_intakes
 from ftrl_stream.training.learner import Learner, Observer, Summary
