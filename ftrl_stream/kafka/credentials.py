@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ftrl_stream.errors import SettingsError
+from ftrl_stream.kafka.faults import RefusedError
 
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
 _SECRET_NAME = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
@@ -42,8 +43,8 @@ def redact(text: str, client: Mapping[str, Any]) -> str:
     return text
 
 
-def load_oauth_callback(name: str) -> Callable[[str | None], Any]:
-    """The function that `module:function` names. Raises `SettingsError`."""
+def oauth_token_source(name: str, config: str | None) -> Callable[[str | None], Any]:
+    """One client's `oauth_cb`, from `module:function`. Blocks for the first token, and raises `FtrlError`."""
     try:
         callback = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -52,11 +53,16 @@ def load_oauth_callback(name: str) -> Callable[[str | None], Any]:
             "Install that module, or put its folder on PYTHONPATH."
         ) from None
 
-    def fetch_token(config: str | None) -> Any:
+    def fetch_token() -> Any:
         try:
             return callback(config)
         except Exception as error:
-            # The client prints what we raise, and an HTTP library's message may quote a secret.
-            raise RuntimeError(f"{name} raised {type(error).__name__}") from None
+            # Only the type: an HTTP library's message may quote a secret.
+            raise RefusedError(
+                f"kafka.oauth_callback gave no token: {name} raised {type(error).__name__}.\n"
+                "Call that function by hand to see why."
+            ) from None
 
-    return fetch_token
+    # Fetched here, as the client would hide a failure behind a wait of ten seconds.
+    first = [fetch_token()]
+    return lambda _config: first.pop() if first else fetch_token()

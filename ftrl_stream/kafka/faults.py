@@ -1,5 +1,6 @@
 """Says what Kafka's errors mean and what to do about them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,17 +47,38 @@ _REFUSALS = {
 
 
 def is_refusal(error: KafkaError) -> bool:
-    return error.code() in _REFUSALS
+    return _code_of(error) in _REFUSALS
+
+
+def _code_of(error: KafkaError) -> int:
+    # Under TLS 1.3 a broker rejects a certificate after the handshake, which passes for a lost connection.
+    return KafkaError._SSL if "SSL alert number" in error.str() else error.code()
+
+
+def detail_of(error: KafkaError) -> str:
+    """librdkafka's words, less the timings that would make one fault look like many."""
+    return re.sub(r" \(after \d+ms in state .*", "", error.str()).rstrip(".")
 
 
 def explain(error: KafkaError, doing: str = "") -> FtrlError:
     """The cause and the fix. `doing` ends the words "while ...", as in `reading "clicks"`."""
     when = f" while {doing}" if doing else ""
-    detail = error.str().rstrip(".")
+    detail = detail_of(error)
     if not is_refusal(error):
         return FtrlError(f"Kafka failed{when}: {detail}.\nCheck that the cluster is healthy, and try again.")
-    cause, fix = _REFUSALS[error.code()]
+    cause, fix = _REFUSALS[_code_of(error)]
     return RefusedError(f"{cause}{when and ','}{when} ({detail}).\n{fix}.")
+
+
+@contextmanager
+def fatal_errors_unmasked() -> Iterator[None]:
+    """For calls that serve delivery reports, which turn a producer's fatal error into a `SystemError`."""
+    try:
+        yield
+    except SystemError as masked:
+        if isinstance(masked.__cause__, KafkaException):
+            raise masked.__cause__ from None
+        raise
 
 
 @contextmanager

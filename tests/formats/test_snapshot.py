@@ -3,6 +3,7 @@ import os
 import random
 import time
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -104,7 +105,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path):
 )
 def test_deltas_hold_just_what_changed_and_rebuild_the_model(states):
     deltas = []
-    for old, new in zip(states, states[1:], strict=False):
+    for old, new in pairwise(states):
         deltas.append(decode_snapshot(encode_snapshot(delta_between(snapshot_of(old), snapshot_of(new)))))
         changes = {slot: new.get(slot, 0) for slot in old | new if old.get(slot) != new.get(slot)}
         assert same(deltas[-1], snapshot_of(changes))

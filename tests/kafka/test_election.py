@@ -12,6 +12,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.election import Deposed, Seat
 from ftrl_stream.kafka.snapshots import SnapshotFollower, newest_snapshot
 from ftrl_stream.kafka.topics import prepare_topics
+from ftrl_stream.kafka.writing import deliver
 from tests.kafka.models import PATIENCE_S, cluster_at, model, same, taken_seat, wait_for, wait_for_step
 from tests.kafka.outside_reader import read_records
 
@@ -72,10 +73,24 @@ def test_a_standby_replaces_a_silent_owner_and_their_versions_never_interleave(k
     assert same(newest_snapshot(cluster, name).snapshot, model(len(ours) - 1))
 
 
-def test_an_owner_whose_transactional_id_was_claimed_is_deposed(cluster, name):
+@pytest.mark.parametrize("in_mid_transaction", [False, True])
+def test_an_owner_whose_transactional_id_was_claimed_is_deposed(
+    cluster, name, monkeypatch, in_mid_transaction
+):
+    def claim():
+        cluster.producer({"transactional.id": f"{name}.trainer"}).init_transactions(PATIENCE_S)
+
+    def deliver_around_a_claim(producer, topic, records, while_waiting):
+        deliver(producer, topic, [next(records)], while_waiting)
+        claim()
+        return deliver(producer, topic, records, while_waiting)
+
     with taken_seat(cluster, name) as seat:
         seat.snapshots.publish(model(0))
-        cluster.producer({"transactional.id": f"{name}.trainer"}).init_transactions(PATIENCE_S)
+        if in_mid_transaction:
+            monkeypatch.setattr("ftrl_stream.kafka.transactions.deliver", deliver_around_a_claim)
+        else:
+            claim()
         with pytest.raises(Deposed):
             seat.snapshots.publish(model(1))
         with pytest.raises(Deposed, match="fenced"):
