@@ -18,9 +18,22 @@ CLICK = np.dtype(
     align=True,
 )
 
+# The upper bounds of the delays' buckets: from a quarter of a second to a day and a half.
+DELAY_BOUNDS_MS = tuple(250 * 2**doublings for doublings in range(20))
+
+
+class ClickDelays:
+    """How long after its impression each matched click came. No checkpoint holds this."""
+
+    def __init__(self) -> None:
+        # One count for each bound, and one for longer delays. A click before its impression has delay 0.
+        self.counts = np.zeros(len(DELAY_BOUNDS_MS) + 1, np.int64)
+        self.sum_ms = 0
+
 
 class ClickTable:
     def __init__(self, settings: JoinSettings) -> None:
+        self.delays = ClickDelays()
         self._settings = settings
         self._clicks = np.empty(0, CLICK)
         self._count = 0
@@ -47,7 +60,9 @@ class ClickTable:
     def label(self, rows: Array) -> int:
         """Label the impressions that are not dropped. Returns how many clicks matched for the first time."""
         reach_ms = (self._settings.grace_ms, self._settings.window_ms)
-        return _label(self._latest.entries, self._clicks, rows, reach_ms)
+        matched, sum_ms = _label(self._latest.entries, self._clicks, rows, reach_ms, self.delays.counts)
+        self.delays.sum_ms += sum_ms
+        return matched
 
     def expire(self, before_ms: int) -> int:
         """Forget the clicks whose turn is before `before_ms`. Returns how many of them never matched."""
@@ -73,9 +88,11 @@ def _link(entries: Array, clicks: Array, start: int) -> None:
 
 
 @kernel
-def _label(entries: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int]) -> int:
+def _label(
+    entries: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int], delay_counts: Array
+) -> tuple[int, int]:
     grace_ms, window_ms = reach_ms
-    matched = 0
+    matched = delay_sum_ms = 0
     for index in range(len(rows)):
         row = rows[index]
         link = entries[place_of(entries, rows, index)]["value"]
@@ -87,7 +104,13 @@ def _label(entries: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int]
                 and click["turn_ms"] <= row["time_ms"] + window_ms
             ):
                 row["label"] = 1
-                matched += not click["counted"]
-                click["counted"] = True
+                if not click["counted"]:
+                    click["counted"] = True
+                    matched += 1
+                    delay_ms, bucket = max(click["time_ms"] - row["time_ms"], 0), 0
+                    while bucket < len(DELAY_BOUNDS_MS) and delay_ms > DELAY_BOUNDS_MS[bucket]:
+                        bucket += 1
+                    delay_counts[bucket] += 1
+                    delay_sum_ms += delay_ms
             link = click["earlier"]
-    return matched
+    return matched, delay_sum_ms
