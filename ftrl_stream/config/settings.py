@@ -1,5 +1,6 @@
 """Every setting, with its type, its bounds and its default."""
 
+import codecs
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,6 +22,14 @@ def _parse_names(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _parse_encoding(value: object) -> str:
+    try:
+        "".encode(str(value))
+    except LookupError:
+        raise ValueError('name an encoding, such as "utf-8", "utf-16" or "cp1252"') from None
+    return codecs.lookup(str(value)).name
+
+
 def _parse_spans(value: Any) -> list[tuple[int, int]]:
     if not isinstance(value, list) or any(not isinstance(pair, list) or len(pair) != 2 for pair in value):
         raise ValueError('write pairs of times, such as [["2026-01-31T10:00Z", "2026-01-31T12:00Z"]]')
@@ -37,6 +46,7 @@ Name = Annotated[str, Meta(min_length=1)]
 Names = Annotated[tuple[Name, ...], Meta(min_length=1), Written(_parse_names)]
 Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$", max_length=230)]
 Penalty = Annotated[float, Meta(ge=0, le=1e12)]
+Format = Literal["json", "csv", "tsv", "parquet", "avro", "protobuf", "json-schema"]
 Scalar = str | bool | int | float
 Kind = Literal["category", "log", "numeric", "text", "time", "pairs", "ignore"] | tuple[float, ...]
 
@@ -48,6 +58,7 @@ class Section(Struct, frozen=True, kw_only=True, rename=lambda name: name.remove
 class KafkaSettings(Section, frozen=True):
     bootstrap_servers: Name = "localhost:9092"
     client: dict[str, Scalar] = {}
+    registry: dict[str, Scalar] = {}
     oauth_callback: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")] | None = None
 
     def __repr__(self) -> str:
@@ -61,6 +72,10 @@ class StreamSettings(Section, frozen=True):
     time_field: Name = "timestamp"
     time_format: Name | None = None
     where: dict[str, Scalar] = {}
+    format: Format | None = None
+    columns: Names | None = None
+    delimiter: Annotated[str, Meta(pattern=r"^[\t -!#-~]$")] | None = None
+    encoding: Annotated[str, Written(_parse_encoding)] = "utf-8"
 
     def __post_init__(self) -> None:
         if self.time_format not in (None, "s", "ms", "us", "µs", "ns") and "%" not in self.time_format:
