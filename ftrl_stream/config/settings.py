@@ -121,6 +121,8 @@ class ModelSettings(Section, frozen=True):
     l1: Penalty = 1.0
     l2: Penalty = 1.0
     keep_negatives: Annotated[float, Meta(ge=1e-6, le=1)] = 1.0
+    min_rate: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    expire_after: Annotated[int, Meta(ge=0, le=10**15)] = 0
 
 
 class SnapshotSettings(Section, frozen=True):
