@@ -26,7 +26,7 @@ _REFUSALS = {
     ),
     KafkaError.TOPIC_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on a topic", _GRANT),
     KafkaError.GROUP_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on a consumer group", _GRANT),
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ("This Kafka user lacks a right on the cluster", _GRANT),
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: ("This Kafka user lacks a right to write at all", _GRANT),
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: (
         "This Kafka user lacks a right on a transactional ID",
         _GRANT,

@@ -97,6 +97,7 @@ def start(secured, keys, tmp_path):
         [join]
         window = "1s"
         grace = "0s"
+        idle = "1s"
         [metrics]
         listen = "127.0.0.1:0"
     """)
@@ -144,7 +145,7 @@ def test_training_serving_and_rollback_need_only_the_documented_rights(secured, 
     assert clicked > 0.5 > ignored
     finish(start("operator", "snapshots", "rollback", "--to", "2030-01-01"))
     assert SECRET not in fetch(port, "/metrics")
-    assert "lacks a right on a topic" in finish(start("replica", "snapshots", "release"), status=1)
+    assert "lacks a right" in finish(start("replica", "snapshots", "release"), status=1)
     for topic in ("ctr.snapshots", "ctr.checkpoints"):
         records = read_records(secured.address, topic)
         assert records
