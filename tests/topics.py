@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 
-from confluent_kafka import KafkaException, Producer, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 TIMEOUT_S = 60
@@ -74,6 +74,14 @@ class Kafka:
             producer.produce(topic, json.dumps(record) if isinstance(record, dict) else record, **options)
         assert producer.flush(TIMEOUT_S) == 0
         assert failures == []
+
+    def has_open_transaction(self, topic):
+        ends = {TopicPartition(topic, 0): OffsetSpec.latest()}
+        stable, true = (
+            next(iter(self.admin.list_offsets(ends, isolation_level=level).values())).result().offset
+            for level in (IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED)
+        )
+        return stable < true
 
     def _await_partitions(self, topic, count):
         deadline = time.monotonic() + TIMEOUT_S

@@ -1,12 +1,10 @@
 """`ftrl-stream train`."""
 
-import signal
-import threading
 from pathlib import Path
 
 import click
 
-from ftrl_stream.cli.options import INPUT_FILE, TIME, json_option, with_settings
+from ftrl_stream.cli.options import INPUT_FILE, TIME, json_option, stop_on_signals, with_settings
 from ftrl_stream.cli.results import print_summary, span_of, span_options
 from ftrl_stream.config import Settings
 
@@ -33,9 +31,7 @@ def train(
     """
     if resume_at is not None and (fresh or init):
         raise click.UsageError("--resume-at picks a checkpoint, so it cannot go with --fresh or --init.")
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    stop = stop_on_signals()
 
     from ftrl_stream.kafka.clients import Cluster
     from ftrl_stream.training.trainer import Origin, Trainer

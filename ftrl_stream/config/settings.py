@@ -98,6 +98,7 @@ class JoinSettings(Section, frozen=True):
     ahead_ms: Duration = 3_600_000
     idle_ms: Period = 30_000
     exclude: Annotated[tuple[tuple[int, int], ...], Written(_parse_spans)] = ()
+    distributed: bool = False
     max_held: Annotated[int, Meta(gt=0, le=10**9)] = 30_000_000
 
 

@@ -4,6 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
+from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import Array, Events, Reason
 from ftrl_stream.join.clock import Clock
 from ftrl_stream.join.columns import Columns, restore_events, store_events
@@ -20,6 +21,11 @@ class Position(Struct):
     @classmethod
     def at(cls, offset: int) -> "Position":
         return cls(offset, Clock(), offset)
+
+
+def lead_ms(settings: JoinSettings) -> int:
+    """How long before a time its duplicates and its clicks may lie in their partitions."""
+    return settings.lateness_ms + settings.grace_ms + early_allowance_ms(settings.grace_ms)
 
 
 def early_allowance_ms(grace_ms: int) -> int:

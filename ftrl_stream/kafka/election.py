@@ -5,11 +5,11 @@ import time
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.checkpoints import CheckpointStore
 from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.membership import Deposed, Membership
+from ftrl_stream.kafka.membership import Candidate, Deposed
 from ftrl_stream.kafka.publisher import SnapshotPublisher
 from ftrl_stream.kafka.tail import Tail
 from ftrl_stream.kafka.topics import restore_topics, topics_of
-from ftrl_stream.kafka.transactions import Transactions
+from ftrl_stream.kafka.transactions import OwnerTransactions
 from ftrl_stream.kafka.writing import VersionWriter, plain_sender
 
 __all__ = ["Deposed", "Seat"]
@@ -30,8 +30,8 @@ class Seat:
         topics = topics_of(model_name)
         self._tails = [Tail(cluster, topic, False) for topic in (topics.snapshots, topics.checkpoints)]
         # The embedded broker serves one process, which has no rival to be elected over or to fence.
-        self._member = None if cluster.embedded else Membership(cluster, model_name)
-        self._transactions = self._member and Transactions(cluster, model_name, self._member)
+        self._member = None if cluster.embedded else Candidate(cluster, model_name)
+        self._transactions = self._member and OwnerTransactions(cluster, model_name, self._member)
         self._is_sole_writer = cluster.embedded
         send = self._transactions.send if self._transactions else plain_sender(cluster)
         snapshots, checkpoints = (VersionWriter(tail.topic, tail.catalogue, send) for tail in self._tails)

@@ -14,15 +14,16 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from ftrl_stream.config import StreamSettings
+from ftrl_stream.config import JoinSettings, StreamSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Messages
-from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.faults import explained
+from ftrl_stream.kafka.clients import Cluster, Config
+from ftrl_stream.kafka.faults import explained, is_refusal
 from ftrl_stream.kafka.reader import HOW_TO_GO_ON, Reader
 
 _WATCH_TIMEOUT_S = 2.0
 _TIMEOUT_S = 10.0
+_RESTART_S = 60.0
 _PEEK_RECORDS = 500
 _SMALL_FETCHES = {
     "max.partition.fetch.bytes": 131_072,
@@ -36,6 +37,10 @@ class Look(NamedTuple):
 
     at_s: float
     ends: dict[int, int]
+
+
+def look_period_s(settings: JoinSettings) -> float:
+    return min(max(settings.idle_ms / 4000, 0.05), 1.0)
 
 
 class TopicLog:
@@ -60,24 +65,22 @@ class TopicLog:
             raise FtrlError(f'The topic "{self.topic}" was deleted and created again.\n{HOW_TO_GO_ON}')
         return self._look
 
-    def reader(self) -> Reader:
-        return Reader(self._cluster, self.topic, self._with_keys)
+    def reader(self, rules: Config | None = None) -> Reader:
+        return Reader(self._cluster, self.topic, self._with_keys, rules)
 
     def starts(self) -> dict[int, int]:
-        with explained():
-            return self._offsets(self._watcher, OFFSET_BEGINNING, _TIMEOUT_S)
+        return self._await_offsets(self._watcher, OFFSET_BEGINNING)
 
     def true_ends(self) -> dict[int, int]:
-        with explained():
-            return self._offsets(self._watcher, OFFSET_END, _TIMEOUT_S)
+        return self._await_offsets(self._watcher, OFFSET_END)
 
     def readable_ends(self) -> dict[int, int]:
         """The ends as readers see them: before any open transaction."""
-        with explained(), self._cluster.consumer() as consumer:
-            return self._offsets(consumer, OFFSET_END, _TIMEOUT_S)
+        with self._cluster.consumer() as consumer:
+            return self._await_offsets(consumer, OFFSET_END)
 
     def peeker(self) -> "Peeker":
-        return Peeker(Reader(self._cluster, self.topic, self._with_keys, _SMALL_FETCHES))
+        return Peeker(self.reader(_SMALL_FETCHES))
 
     def close(self) -> None:
         self._closed.set()
@@ -99,6 +102,18 @@ class TopicLog:
             self._watcher.poll(0)
             if self._admin is not None:
                 self._admin.poll(0)
+
+    def _await_offsets(self, consumer: Consumer, which: int) -> dict[int, int]:
+        """Outlasts a broker's restart, which a standby that takes over may well run into."""
+        deadline_s = time.monotonic() + _RESTART_S
+        with explained(f'asking for the offsets of "{self.topic}"'):
+            while True:
+                try:
+                    return self._offsets(consumer, which, _TIMEOUT_S)
+                except KafkaException as error:
+                    if is_refusal(error.args[0]) or time.monotonic() > deadline_s:
+                        raise
+                    time.sleep(0.2)
 
     def _offsets(self, consumer: Consumer, which: int, timeout_s: float) -> dict[int, int]:
         asked = [TopicPartition(self.topic, number, which) for number in self._partitions]

@@ -1,4 +1,4 @@
-"""Elects one trainer: whichever member of the model's consumer group is given its snapshot partition."""
+"""Consumer groups decide who does what: which trainer owns a model, and which worker has a partition."""
 
 import threading
 
@@ -11,14 +11,14 @@ from ftrl_stream.kafka.topics import topics_of
 _SESSION_MS = 6000  # the least that a broker allows by default
 _GROUP_RULES: Config = {
     "group.protocol": "classic",  # the newer protocol's session is the broker's to set, and lasts 45 s
-    "partition.assignment.strategy": "cooperative-sticky",  # a standby that joins takes nothing away
-    "heartbeat.interval.ms": 500,  # how soon a standby hears that the owner has left
+    "partition.assignment.strategy": "cooperative-sticky",  # a member that joins takes no more than its share
+    "heartbeat.interval.ms": 500,  # how soon a member hears that another has left
     "enable.partition.eof": False,
 }
 
 
 class Deposed(Exception):
-    """This process no longer owns the model. Whatever it has learned since its last checkpoint is void."""
+    """This process may no longer write. Whatever it has done since its last commit is void."""
 
 
 def trainer_id(model_name: str) -> str:
@@ -26,34 +26,31 @@ def trainer_id(model_name: str) -> str:
     return f"{model_name}.trainer"
 
 
-class Membership:
-    """Takes part in the group from a thread of its own, so that no slow step of training stalls a rebalance.
+class Member:
+    """Takes part in a group from a thread of its own, so that no slow step of the work stalls a rebalance.
 
-    A lost session does not depose: a broker's restart outlasts one. The owner trains on, and cannot commit
-    until the group has chosen again. If another has owned the model meanwhile, the producer is fenced.
+    It only holds partitions, and reads nothing. A lost session does not depose: a broker's restart outlasts
+    one. The member works on, and cannot commit until the group has chosen again.
     """
 
-    def __init__(self, cluster: Cluster, model_name: str) -> None:
+    def __init__(self, cluster: Cluster, group: str, topic: str, rules: Config | None = None) -> None:
         self.chosen = threading.Event()
         self.proof: object = None  # the group's metadata from when it last chose this member
-        self.passed_over = False  # the group's last choice was another
-        self.has_claimed = False  # before that, being passed over is just standing by
+        self.partitions: frozenset[int] | None = None  # the group's last choice
         self._refusal: Exception | None = None
         self._deposed_because = ""
         self._leaving = threading.Event()
-        self._group = trainer_id(model_name)
+        self._group = group
         session = {"session.timeout.ms": cluster.settings.client.get("session.timeout.ms", _SESSION_MS)}
-        consumer = cluster.consumer(_GROUP_RULES | session | {"group.id": self._group})
-        consumer.subscribe([topics_of(model_name).snapshots], self._assigned, self._revoked, self._revoked)
-        self._thread = threading.Thread(target=self._run, args=[consumer], name="election", daemon=True)
+        consumer = cluster.consumer(_GROUP_RULES | session | {"group.id": group} | (rules or {}))
+        consumer.subscribe([topic], self._assigned, self._revoked, self._revoked)
+        self._thread = threading.Thread(target=self._run, args=[consumer], name="group", daemon=True)
         self._thread.start()
 
     def confirm(self) -> None:
-        """Raises `Deposed` once the model is another's, and `FtrlError` if Kafka refuses us the group."""
+        """Raises `Deposed` once the work is another's, and `FtrlError` if Kafka refuses us the group."""
         if self._refusal:
             raise self._refusal
-        if self.has_claimed and self.passed_over:
-            self.depose("The group has chosen another trainer.")
         if self._deposed_because:
             raise Deposed(self._deposed_because)
 
@@ -62,9 +59,12 @@ class Membership:
 
     def leave(self) -> None:
         """Blocks for at most 3 s, as a dead broker would never confirm."""
-        self.depose("This trainer is stopping.")
+        self.depose("This process is stopping.")
         self._leaving.set()
         self._thread.join(3)
+
+    def _is_work(self, partitions: frozenset[int]) -> bool:
+        return bool(partitions)
 
     def _run(self, consumer: Consumer) -> None:
         try:
@@ -75,7 +75,7 @@ class Membership:
         except KafkaException as error:
             self._report(error.args[0])
         finally:
-            self.depose("The election's client failed.")
+            self.depose("The group's client failed.")
             consumer.close()
 
     def _report(self, error: KafkaError) -> None:
@@ -84,15 +84,37 @@ class Membership:
 
     def _assigned(self, consumer: Consumer, added: list[TopicPartition]) -> None:
         """Called after every rebalance, whether it added a partition or not."""
-        # The partition is only a token: nothing is read from it here.
         tokens = [TopicPartition(each.topic, each.partition, OFFSET_END) for each in added]
         consumer.incremental_assign(tokens)
         consumer.pause(tokens)
-        self.passed_over = all(each.partition != 0 for each in consumer.assignment())
-        if not self.passed_over:
+        self.partitions = frozenset(each.partition for each in consumer.assignment())
+        if self._is_work(self.partitions):
             # Taken here alone: out of the group, the metadata is blank, and brokers let blank metadata pass.
             self.proof = consumer.consumer_group_metadata()
             self.chosen.set()
 
     def _revoked(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self.chosen.clear()
+
+
+class Candidate(Member):
+    """Whichever trainer is given the snapshot topic's partition owns the model.
+
+    If another has owned it during a lost session, this one's producer is fenced.
+    """
+
+    def __init__(self, cluster: Cluster, model_name: str) -> None:
+        self.has_claimed = False  # before that, being passed over is just standing by
+        super().__init__(cluster, trainer_id(model_name), topics_of(model_name).snapshots)
+
+    @property
+    def passed_over(self) -> bool:
+        return self.partitions is not None and not self._is_work(self.partitions)
+
+    def confirm(self) -> None:
+        if self.has_claimed and self.passed_over:
+            self.depose("The group has chosen another trainer.")
+        super().confirm()
+
+    def _is_work(self, partitions: frozenset[int]) -> bool:
+        return 0 in partitions

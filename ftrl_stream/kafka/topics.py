@@ -43,7 +43,7 @@ def prepare_topics(cluster: Cluster, model_name: str) -> None:
         try:
             partitions = cluster.partitions(topic)
         except MissingTopicError:
-            _create(cluster, topic, config)
+            create_topic(cluster, topic, config)
         else:
             if topic != topics.rejected:
                 _verify(cluster, topic, len(partitions))
@@ -58,11 +58,12 @@ def restore_topics(cluster: Cluster, model_name: str) -> None:
         time.sleep(PATIENCE_S)  # or the callers' tries would flood the log
 
 
-def _create(cluster: Cluster, topic: str, config: dict[str, str]) -> None:
+def create_topic(cluster: Cluster, topic: str, config: dict[str, str], partitions: int = 1) -> None:
+    """Blocks until brokers know it. It may exist already. Raises `FtrlError`."""
     admin = cluster.admin()
     with explained(f'creating "{topic}", which you may also do yourself as docs/snapshots.md shows'):
         try:
-            wanted = NewTopic(topic, num_partitions=1, replication_factor=-1, config=config)
+            wanted = NewTopic(topic, num_partitions=partitions, replication_factor=-1, config=config)
             admin.create_topics([wanted], request_timeout=PATIENCE_S)[topic].result()
             log.info("Created a topic", topic=topic)
         except KafkaException as error:

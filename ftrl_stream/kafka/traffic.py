@@ -1,13 +1,13 @@
 """Writes made-up events to an impression topic and a click topic."""
 
 from confluent_kafka import KafkaError, KafkaException, Message
-from confluent_kafka.cimpl import NewTopic
 
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Texts
-from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
-from ftrl_stream.kafka.faults import explain, explained
+from ftrl_stream.kafka.clients import Cluster, MissingTopicError
+from ftrl_stream.kafka.faults import explain
+from ftrl_stream.kafka.topics import create_topic
 
 
 def create_topics(cluster: Cluster, settings: Settings, partitions: int = 4) -> None:
@@ -16,9 +16,7 @@ def create_topics(cluster: Cluster, settings: Settings, partitions: int = 4) -> 
         try:
             cluster.partitions(topic)
         except MissingTopicError:
-            admin = cluster.admin()
-            with explained(f'creating "{topic}"'):
-                admin.create_topics([NewTopic(topic, partitions)], request_timeout=PATIENCE_S)[topic].result()
+            create_topic(cluster, topic, {}, partitions)
 
 
 class TrafficWriter:

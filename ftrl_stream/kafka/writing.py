@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -20,7 +20,11 @@ PRODUCER_RULES: Config = {"compression.type": "none", "queue.buffering.max.kbyte
 
 
 def deliver(
-    producer: Producer, topic: str, records: Iterable[Record], while_waiting: Callable[[], None]
+    producer: Producer,
+    topic: str,
+    records: Iterable[Record],
+    while_waiting: Callable[[], None],
+    partitions: Iterable[int] | None = None,
 ) -> list[int]:
     """Produce `records` in order, and block until the broker has them all. Raises `KafkaException`."""
     offsets: list[int] = []
@@ -38,8 +42,8 @@ def deliver(
         if errors:
             raise KafkaException(errors[0])
 
-    for key, value in records:
-        produce = partial(producer.produce, topic, value, key, partition=0, on_delivery=report)
+    for (key, value), partition in zip(records, partitions or repeat(0), strict=False):
+        produce = partial(producer.produce, topic, value, key, partition=partition, on_delivery=report)
         try:
             produce()
         except BufferError:

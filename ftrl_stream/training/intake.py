@@ -29,6 +29,7 @@ class Intake:
         self._new_scanner: Callable[[], Scanner] = lambda: Scanner(
             spec, stream, label_field=label_field, keep_ids=keep_ids
         )
+        self.keeps_ids = keep_ids
         self._keeps_recent = spec is not None
         self._of_thread = threading.local()
         self._recent: deque[Messages] = deque()

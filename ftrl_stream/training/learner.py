@@ -31,6 +31,11 @@ class Summary(Struct):
     dropped: Drops
 
 
+def is_sampled(rows: Array, keep_negatives: float) -> Array:
+    sampled: Array = (rows["label"] == 1) | (rows["coin"] < keep_negatives * 2**32)
+    return sampled
+
+
 class Learner:
     def __init__(self, spec: FeatureSpec, settings: ModelSettings, saved: Checkpoint | None = None) -> None:
         self.spec, self.settings = spec, settings
@@ -43,7 +48,7 @@ class Learner:
     def learn(self, examples: Events) -> None:
         keep = self.settings.keep_negatives
         if keep < 1:
-            kept = examples.take((examples.rows["label"] == 1) | (examples.rows["coin"] < keep * 2**32))
+            kept = examples.take(is_sampled(examples.rows, keep))
             self.downsampled += len(examples) - len(kept)
             examples = kept
         probabilities = self.model.learn(examples)

@@ -1,6 +1,7 @@
 """Finds places in a topic by the events' own times. Kafka's timestamps may be those of a later copy."""
 
 import time
+from collections.abc import Callable, Collection
 from contextlib import closing
 from typing import NamedTuple
 
@@ -25,20 +26,30 @@ class Head(NamedTuple):
     written_ms: int
 
 
-def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, int]:
-    """For each partition, an offset shortly before its clock reaches `time_ms`. Found by bisection."""
-    low, high = topic.starts(), topic.readable_ends()
+def bisect(
+    topic: TopicLog, is_before: Callable[[int, Messages], bool], partitions: Collection[int], within: int
+) -> dict[int, int]:
+    """For each partition, an offset at most `within` before the first records that are not `is_before`."""
+    starts, high = topic.starts(), topic.readable_ends()
+    low = {number: start for number, start in starts.items() if number in partitions}
     with closing(topic.peeker()) as peeker:
         while middles := {
-            number: (low[number] + high[number]) // 2
-            for number in low
-            if high[number] - low[number] > _CLOSE_ENOUGH_RECORDS
+            number: (low[number] + high[number]) // 2 for number in low if high[number] - low[number] > within
         }:
-            clocks_ms = {number: _median_ms(intake, messages) for number, messages in peeker.peek(middles)}
+            before = {number for number, messages in peeker.peek(middles) if is_before(number, messages)}
             for number, middle in middles.items():
-                # Where no time can be read, going back is safe and going on is not.
-                (low if (clocks_ms.get(number) or END) < time_ms else high)[number] = middle
+                # Where nothing can be read, going back is safe and going on is not.
+                (low if number in before else high)[number] = middle
     return low
+
+
+def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, int]:
+    """For each partition, an offset shortly before its clock reaches `time_ms`."""
+
+    def is_before(_partition: int, messages: Messages) -> bool:
+        return (_median_ms(intake, messages) or END) < time_ms
+
+    return bisect(topic, is_before, topic.starts(), _CLOSE_ENOUGH_RECORDS)
 
 
 def head_of(topic: TopicLog, intake: Intake) -> Head:

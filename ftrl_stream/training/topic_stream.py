@@ -3,38 +3,22 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import BEGINNING, END, Array, Events, Reason
-from ftrl_stream.join.clock import Clock, drop_future, drop_late
+from ftrl_stream.join.clock import Clock, drop_late
 from ftrl_stream.join.partitions import Partition, far_ahead
 from ftrl_stream.join.progress import Flow, Reach
 from ftrl_stream.join.trail import Position, Trail
-from ftrl_stream.kafka.log import Look
-from ftrl_stream.kafka.reader import Records
 from ftrl_stream.training.feeder import Arrivals
 from ftrl_stream.training.intake import Intake
+from ftrl_stream.training.sources import Log, Scanned, ScanningSource, Source
 
 # Takes a topic, a partition, an offset and a reason. Returns False when it wants no more for now.
 Reject = Callable[[str, int, int, str], bool]
-
-
-class Reader(Protocol):
-    def add(self, offsets: Mapping[int, int]) -> None: ...
-    def remove(self, partitions: set[int]) -> None: ...
-    def read(self, wait: bool) -> Records: ...
-    def close(self) -> None: ...
-
-
-class Log(Protocol):
-    topic: str
-    topic_id: str | None
-
-    def look(self) -> Look: ...
-    def reader(self) -> Reader: ...
 
 
 class Reading(NamedTuple):
@@ -45,6 +29,21 @@ class Reading(NamedTuple):
     settings: JoinSettings
     final_ends: Mapping[int, int] | None = None  # for a topic that is no longer written
     reject: Reject | None = None
+    # Opens something that stands in for reading and scanning the topic here.
+    open_blocks: Callable[[Source], Source] | None = None
+
+
+class Stretch(NamedTuple):
+    """Records that follow each other in one partition, and its clock's reading after each."""
+
+    records: Events
+    offsets: Array
+    readings_ms: Array
+    next_offset: int
+
+    @classmethod
+    def empty(cls, next_offset: int) -> "Stretch":
+        return cls(Events.blank(), np.empty(0, np.int64), np.empty(0, np.int64), next_offset)
 
 
 class TopicStream:
@@ -52,7 +51,8 @@ class TopicStream:
 
     def __init__(self, reading: Reading, partitions: dict[int, Partition]) -> None:
         self._reading, self._partitions = reading, partitions
-        self._reader = reading.log.reader()
+        direct = ScanningSource(reading.log.reader(), reading.intake, reading.settings)
+        self._reader = reading.open_blocks(direct) if reading.open_blocks else direct
         self._reader.add({number: partition.next_offset for number, partition in partitions.items()})
         self._paused: set[int] = set()
         self._looked_s = -math.inf
@@ -82,12 +82,12 @@ class TopicStream:
     def read(self, wait: bool) -> Arrivals | None:
         if self.reach.flow is Flow.ENDED:
             return None
-        records = self._reader.read(wait)
-        arrivals = self._take(records) if len(records.offsets) else None
-        for number, offset in records.exhausted_at.items():
+        scanned = self._reader.read(wait)
+        arrivals = self._take(scanned) if len(scanned.offsets) else None
+        for number, offset in scanned.exhausted_at.items():
             if offset > (partition := self._partitions[number]).next_offset:
-                self._advance(number, offset, partition.clock, Events.blank(), np.empty(0, np.int64))
-        if arrivals or records.exhausted_at:
+                self._advance(number, Stretch.empty(offset), partition.clock)
+        if arrivals or scanned.exhausted_at:
             self._update_reach()
         return arrivals
 
@@ -112,21 +112,16 @@ class TopicStream:
     def close(self) -> None:
         self._reader.close()
 
-    def _take(self, records: Records) -> Arrivals:
-        intake, settings = self._reading.intake, self._reading.settings
-        events = intake.scan(records.messages)
-        intake.note(records.messages, events)
-        rows, source = events.rows, events.rows["message"].astype(np.intp)
-        if records.messages.timestamps_ms is not None:
-            drop_future(rows, records.messages.timestamps_ms[source], settings)
-
-        partitions, offsets = records.partitions[source], records.offsets[source]
-        fresh = np.empty(len(rows), bool)
+    def _take(self, scanned: Scanned) -> Arrivals:
+        events, partitions, offsets, _ = scanned
+        rows, fresh = events.rows, np.empty(len(events), bool)
         for number in np.flatnonzero(np.bincount(partitions)).tolist():
             which, partition = np.flatnonzero(partitions == number), self._partitions[number]
-            fresh[which] = offsets[which] >= partition.counted_offset
-            clock, readings_ms = partition.clock.assign_turns(rows, which, settings.grace_ms)
-            self._advance(number, int(offsets[which[-1]]) + 1, clock, events.take(which), readings_ms)
+            own_offsets = offsets.take(which)
+            fresh[which] = own_offsets >= partition.counted_offset
+            clock, readings_ms = partition.clock.assign_turns(rows, which, self._reading.settings.grace_ms)
+            stretch = Stretch(events.take(which), own_offsets, readings_ms, int(own_offsets[-1]) + 1)
+            self._advance(number, stretch, clock)
         self._screen(rows)
         self._report(rows["reason"] * fresh, partitions, offsets)
         return Arrivals(events) if fresh.all() else Arrivals(events.take(fresh), events.take(~fresh))
@@ -135,8 +130,8 @@ class TopicStream:
         self._partitions[number] = Partition(next_offset=0, clock=Clock(), counted_offset=0)
         self._reader.add({number: 0})
 
-    def _advance(self, number: int, offset: int, clock: Clock, records: Events, readings_ms: Array) -> None:
-        self._partitions[number].read(offset, clock, len(records))
+    def _advance(self, number: int, stretch: Stretch, clock: Clock) -> None:
+        self._partitions[number].read(stretch.next_offset, clock, len(stretch.records))
 
     def _screen(self, rows: Array) -> None:
         if self._was_silent and not rows["reason"].all():
@@ -209,9 +204,9 @@ class ImpressionStream(TopicStream):
         super()._add_partition(number)
         self._trails[number] = self._trail(number)
 
-    def _advance(self, number: int, offset: int, clock: Clock, records: Events, readings_ms: Array) -> None:
-        super()._advance(number, offset, clock, records, readings_ms)
-        self._trails[number].extend(offset, clock, records, readings_ms)
+    def _advance(self, number: int, stretch: Stretch, clock: Clock) -> None:
+        super()._advance(number, stretch, clock)
+        self._trails[number].extend(stretch.next_offset, clock, stretch.records, stretch.readings_ms)
 
     def _screen(self, rows: Array) -> None:
         drop_late(rows, self._reading.settings)

@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from ftrl_stream.config import JoinSettings
+from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_time
 from ftrl_stream.events import BEGINNING
 from ftrl_stream.formats.checkpoint import Place, TopicPosition
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.join.partitions import Partition
-from ftrl_stream.join.trail import Position, early_allowance_ms
+from ftrl_stream.join.trail import Position, lead_ms
 from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.log import TopicLog
+from ftrl_stream.kafka.log import TopicLog, look_period_s
 from ftrl_stream.logs import log
+from ftrl_stream.training.blocks import Blocks
 from ftrl_stream.training.feeder import SPARE_RECORDS, Feeder
 from ftrl_stream.training.intake import Intake
 from ftrl_stream.training.resuming import PlaceLost, check_positions
@@ -58,15 +59,20 @@ class _Input(NamedTuple):
 
 
 class Topics:
-    def __init__(self, cluster: Cluster, settings: JoinSettings, intakes: Sequence[Intake]) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, intakes: Sequence[Intake]) -> None:
         """Raises `FtrlError` if the broker or a topic cannot be reached."""
-        self._settings = settings
-        look_every_s = min(max(settings.idle_ms / 4000, 0.05), 1.0)
+        self._settings = settings.join
+        look_every_s = look_period_s(settings.join)
         with ExitStack() as stack:
             self._inputs = [
                 _Input(stack.enter_context(closing(TopicLog(cluster, intake.stream, look_every_s))), intake)
                 for intake in intakes
             ]
+            self._open_blocks = None
+            # Blocks hold no ID's text, so a run that must write IDs reads the impressions itself.
+            if settings.join.distributed and not intakes[0].keeps_ids:
+                blocks = stack.enter_context(closing(Blocks(cluster, settings, *self._inputs[0])))
+                self._open_blocks = blocks.open
             self.close = stack.pop_all().close
 
     def follow(self, span: Span, place: Place | None, reject: Reject | None, by_time: bool) -> TopicFeeder:
@@ -74,7 +80,7 @@ class Topics:
 
         With `by_time`, a place whose offsets are lost is no error: its time is looked up instead.
         """
-        readings = [Reading(*source, self._settings, reject=reject) for source in self._inputs]
+        readings = self._readings(reject=reject)
         if place is None:
             return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
         if place.positions and span.start_ms <= place.join.frontier_ms:
@@ -101,16 +107,19 @@ class Topics:
         if ends is None and not span.is_bounded:
             span = span._replace(until_ms=head.time_ms - self._settings.window_ms - self._settings.grace_ms)
             log.info("the topics are still being written, so the replay ends at the last closed window")
-        readings = [
-            Reading(*source, self._settings, final_ends=ends[index] if ends else None)
-            for index, source in enumerate(self._inputs)
+        return TopicFeeder(Join(self._settings, span), self._readings(ends), self._seek(span.start_ms))
+
+    def _readings(
+        self, ends: list[dict[int, int]] | None = None, reject: Reject | None = None
+    ) -> list[Reading]:
+        return [
+            Reading(*self._inputs[0], self._settings, ends[0] if ends else None, reject, self._open_blocks),
+            Reading(*self._inputs[1], self._settings, ends[1] if ends else None, reject),
         ]
-        return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
 
     def _seek(self, start_ms: int) -> Positions:
         """Far enough before `start_ms` to know its duplicates and its clicks."""
-        settings = self._settings
-        time_ms = start_ms - settings.lateness_ms - settings.grace_ms - early_allowance_ms(settings.grace_ms)
+        time_ms = start_ms - lead_ms(self._settings)
         offsets = [
             offsets_before(*source, time_ms) if start_ms > BEGINNING else source.log.starts()
             for source in self._inputs

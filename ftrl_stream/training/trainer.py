@@ -41,7 +41,7 @@ class Trainer:
         name = self._settings.model.name
         if self._origin.init:
             check_settings(load_checkpoint(self._origin.init), self._settings)
-        with closing(Topics(self._cluster, self._settings.join, joined_intakes(self._settings))) as topics:
+        with closing(Topics(self._cluster, self._settings, joined_intakes(self._settings))) as topics:
             prepare_topics(self._cluster, name)
             while not stop.is_set():
                 self.metrics.update(None)

@@ -1,0 +1,24 @@
+"""`ftrl-stream join`."""
+
+import click
+
+from ftrl_stream.cli.options import stop_on_signals, with_settings
+from ftrl_stream.config import Settings
+
+
+@click.command()
+@with_settings
+def join(settings: Settings) -> None:
+    """Be a worker: read and hash a share of the impressions.
+
+    A trainer with the same settings and join.distributed = true learns from what its workers write.
+    """
+    stop = stop_on_signals()
+
+    from ftrl_stream.kafka.clients import Cluster
+    from ftrl_stream.monitoring.worker_metrics import WorkerMetrics
+    from ftrl_stream.training.worker import run_worker
+
+    metrics = WorkerMetrics()
+    metrics.serve(settings.metrics.listen)
+    run_worker(settings, Cluster(settings.kafka), metrics, stop)

@@ -1,0 +1,70 @@
+"""A worker's reading of the clicks, which spares the learner the tokens that it would only throw away.
+
+The learner joins and samples by itself. A worker merely leaves out the tokens of an impression
+that it can prove to be a negative which sampling drops. In any doubt it keeps them, so its own
+timing and restarts cannot change the model.
+"""
+
+import numpy as np
+
+from ftrl_stream.config import Settings
+from ftrl_stream.events import BEGINNING, END, Array, Reason
+from ftrl_stream.join.clicks import ClickTable
+from ftrl_stream.join.clock import Clock
+from ftrl_stream.join.partitions import Partition
+from ftrl_stream.join.progress import Flow
+from ftrl_stream.join.trail import lead_ms
+from ftrl_stream.kafka.log import TopicLog
+from ftrl_stream.training.intake import Intake
+from ftrl_stream.training.learner import is_sampled
+from ftrl_stream.training.seeking import offsets_before
+from ftrl_stream.training.topic_stream import Reading, TopicStream
+
+
+class Stripper:
+    def __init__(self, settings: Settings, clicks: TopicLog, intake: Intake, oldest_ms: int) -> None:
+        """Serves impressions from `oldest_ms` on. Blocks to find their clicks."""
+        self._settings, self._keep = settings.join, settings.model.keep_negatives
+        self._table = ClickTable(settings.join)
+        self._complete_from_ms = oldest_ms - settings.join.grace_ms
+        # A click whose stamp is early lies that much further back in its partition.
+        offsets = offsets_before(clicks, intake, oldest_ms - lead_ms(settings.join) - settings.join.ahead_ms)
+        partitions = {number: Partition(offset, Clock(), offset) for number, offset in offsets.items()}
+        self._stream = TopicStream(Reading(clicks, intake, settings.join), partitions)
+
+    @property
+    def labels_until_ms(self) -> int:
+        """Later impressions should wait, but not for silent clicks: the learner must count into a gap."""
+        until_ms, flow = self._stream.reach
+        return until_ms - self._settings.window_ms if flow is Flow.FLOWING else END
+
+    def look(self, oldest_ms: int) -> None:
+        self._stream.look(BEGINNING)
+        needed_ms = oldest_ms - self._settings.grace_ms
+        if self._complete_from_ms + self._settings.window_ms // 8 <= needed_ms and oldest_ms < END:
+            self._complete_from_ms = needed_ms
+            self._table.expire(needed_ms)
+
+    def read(self) -> None:
+        if arrivals := self._stream.read(wait=True):
+            rows = arrivals.fresh.rows
+            rows = rows.compress(
+                (rows["reason"] == Reason.NONE) & (rows["time_ms"] >= self._complete_from_ms)
+            )
+            self._table.add(rows, counted=np.ones(len(rows), bool))
+
+    def strip(self, rows: Array) -> int:
+        """Returns how many of `rows` have lost their tokens."""
+        if self._stream.reach.flow is not Flow.FLOWING:
+            return 0
+        self._table.label(rows)
+        times_ms = rows["time_ms"]
+        is_known = (times_ms - self._settings.grace_ms >= self._complete_from_ms) & (
+            times_ms < self.labels_until_ms
+        )
+        unwanted = is_known & ~is_sampled(rows, self._keep) & (rows["reason"] == Reason.NONE)
+        rows["token_end"] = np.where(unwanted, rows["token_start"], rows["token_end"])
+        return int(np.count_nonzero(unwanted))
+
+    def close(self) -> None:
+        self._stream.close()

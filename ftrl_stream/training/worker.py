@@ -1,0 +1,176 @@
+"""A scale-out worker: reads and hashes its share of the impressions, and writes them as blocks."""
+
+import math
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack, closing, suppress
+
+from ftrl_stream.config import Settings
+from ftrl_stream.events import BEGINNING, END
+from ftrl_stream.formats.blocks import encode_blocks, fingerprint_of
+from ftrl_stream.join.clock import Clock
+from ftrl_stream.join.partitions import Partition
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.crew import Crew
+from ftrl_stream.kafka.log import TopicLog, look_period_s
+from ftrl_stream.kafka.membership import Deposed
+from ftrl_stream.logs import log
+from ftrl_stream.monitoring.worker_metrics import WorkerMetrics
+from ftrl_stream.training.intake import joined_intakes
+from ftrl_stream.training.stripping import Stripper
+from ftrl_stream.training.topic_stream import Reading, Stretch, TopicStream
+
+_COMMIT_EVERY_S = 0.25
+_COMMIT_BYTES = 16 * 2**20
+# An empty block this often tells a learner where a quiet partition stands, whatever retention has taken.
+_HEARTBEAT_S = 300.0
+
+
+def run_worker(settings: Settings, cluster: Cluster, metrics: WorkerMetrics, stop: threading.Event) -> None:
+    """Blocks until `stop` is set."""
+    with ExitStack() as stack:
+        impressions, clicks = (
+            stack.enter_context(closing(TopicLog(cluster, stream, look_period_s(settings.join))))
+            for stream in (settings.impressions, settings.clicks)
+        )
+        crew = Crew(cluster, settings.model.name, impressions.topic, stop)
+        stack.callback(crew.leave)
+        while not stop.is_set():
+            metrics.assigned(0)
+            with suppress(Deposed):
+                if committed := crew.begin_shift():
+                    log.info("working on partitions", partitions=sorted(committed))
+                    metrics.assigned(len(committed))
+                    with closing(_Shift(settings, (impressions, clicks), committed)) as shift:
+                        shift.run(crew, metrics)
+
+
+class _Share(TopicStream):
+    """Some partitions of the impressions. What is read waits in a queue for each."""
+
+    def __init__(self, reading: Reading, offsets: dict[int, int]) -> None:
+        super().__init__(reading, {number: Partition(at, Clock(), at) for number, at in offsets.items()})
+        self.queues: dict[int, deque[Stretch]] = {number: deque() for number in offsets}
+
+    @property
+    def oldest_ms(self) -> int:
+        """Only stragglers that wait or are yet to come are older than this."""
+        waiting_ms = [
+            queue[0].readings_ms[0] for queue in self.queues.values() if queue and len(queue[0].offsets)
+        ]
+        return int(min(self.reach.until_ms, min(waiting_ms, default=END + self._grace_ms) - self._grace_ms))
+
+    @property
+    def _grace_ms(self) -> int:
+        return self._reading.settings.grace_ms
+
+    def take(self, number: int, until_ms: int) -> list[Stretch]:
+        """The records of a partition up to where its clock passed `until_ms`."""
+        queue, taken = self.queues[number], []
+        while queue:
+            records, offsets, readings_ms, next_offset = queue[0]
+            cut = int(readings_ms.searchsorted(until_ms, "right"))
+            if cut == len(offsets):
+                taken.append(queue.popleft())
+                continue
+            # The rows of one exploded message stay together.
+            if cut := int(offsets.searchsorted(offsets[cut])):
+                taken.append(
+                    Stretch(records.take(slice(cut)), offsets[:cut], readings_ms[:cut], int(offsets[cut]))
+                )
+                queue[0] = Stretch(
+                    records.take(slice(cut, None)), offsets[cut:], readings_ms[cut:], next_offset
+                )
+            break
+        return taken
+
+    def _add_partition(self, number: int) -> None:
+        """The group hands out added partitions."""
+
+    def _advance(self, number: int, stretch: Stretch, clock: Clock) -> None:
+        super()._advance(number, stretch, clock)
+        self.queues[number].append(stretch)
+
+
+class _Shift:
+    """Holds nothing that the next shift could not read again from the committed offsets."""
+
+    def __init__(
+        self, settings: Settings, logs: tuple[TopicLog, TopicLog], committed: dict[int, int]
+    ) -> None:
+        impressions, self._clicks = logs
+        self._settings, self._intakes = settings, joined_intakes(settings)
+        self._fingerprint = fingerprint_of(settings, impressions.topic_id)
+        starts, ends = impressions.starts(), impressions.true_ends()
+        self._next_offsets = {
+            number: offset
+            if starts.get(number, 0) <= offset <= ends.get(number, 0)
+            else starts.get(number, 0)
+            for number, offset in committed.items()
+        }
+        self._share = _Share(Reading(impressions, self._intakes[0], settings.join), self._next_offsets)
+        self._stripper: Stripper | None = None
+        self._blocks: list[tuple[int, bytes]] = []
+        self._read = self._stripped = 0
+
+    def run(self, crew: Crew, metrics: WorkerMetrics) -> None:
+        """Ends by raising `Deposed`."""
+        committed_s = heartbeat_s = -math.inf
+        while True:
+            crew.confirm()
+            until_ms, now_s = self._step(), time.monotonic()
+            for number, offset in self._next_offsets.items():
+                beats = [Stretch.empty(offset)] if now_s >= heartbeat_s + _HEARTBEAT_S else []
+                for stretch in self._share.take(number, until_ms) or beats:
+                    self._pack(number, stretch)
+            heartbeat_s = now_s if now_s >= heartbeat_s + _HEARTBEAT_S else heartbeat_s
+            size_bytes = sum(len(block) for _, block in self._blocks)
+            if self._blocks and (now_s >= committed_s + _COMMIT_EVERY_S or size_bytes >= _COMMIT_BYTES):
+                self._commit(crew, metrics, size_bytes)
+                committed_s = time.monotonic()
+
+    def close(self) -> None:
+        self._share.close()
+        if self._stripper:
+            self._stripper.close()
+
+    def _step(self) -> int:
+        """Read the stream that holds the work back. Returns the time up to which impressions can go."""
+        share, oldest_ms = self._share, self._share.oldest_ms
+        share.look(BEGINNING)
+        if self._settings.model.keep_negatives == 1:
+            share.read(wait=True)
+            return END
+        if self._stripper is None:
+            if not BEGINNING < oldest_ms < END:
+                share.read(wait=True)
+                return BEGINNING
+            self._stripper = Stripper(self._settings, self._clicks, self._intakes[1], oldest_ms)
+        self._stripper.look(oldest_ms)
+        is_waiting = any(share.queues.values())
+        if share.reach.until_ms <= self._stripper.labels_until_ms or not is_waiting:
+            share.read(wait=True)
+        else:
+            self._stripper.read()
+        return self._stripper.labels_until_ms
+
+    def _pack(self, number: int, stretch: Stretch) -> None:
+        self._read += len(stretch.records)
+        if self._stripper:
+            self._stripped += self._stripper.strip(stretch.records.rows)
+        span = (self._next_offsets[number], stretch.next_offset)
+        blocks = encode_blocks(stretch.records, stretch.offsets, span, self._fingerprint)
+        self._blocks += [(number, block) for block in blocks]
+        self._next_offsets[number] = stretch.next_offset
+
+    def _commit(self, crew: Crew, metrics: WorkerMetrics, size_bytes: int) -> None:
+        try:
+            crew.commit(self._blocks, self._next_offsets)
+        except Deposed:
+            metrics.aborted()
+            raise
+        clock_ms = self._share.oldest_ms
+        clock = clock_ms if BEGINNING < clock_ms < END else None
+        metrics.committed(self._read, self._stripped, len(self._blocks), size_bytes, clock)
+        self._blocks, self._read, self._stripped = [], 0, 0

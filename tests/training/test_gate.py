@@ -1,0 +1,48 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+
+from ftrl_stream.config import Settings
+from ftrl_stream.kafka.versions import Publication
+from ftrl_stream.model.quality import Sums
+from ftrl_stream.monitoring.status import PublishingStatus
+from ftrl_stream.training.gate import Gate
+from ftrl_stream.training.publishing import Edition, Publisher
+from tests.world import replayed, traffic
+
+
+def objections(*batches):
+    """Each batch has 1,000 examples, that many positives, and one prediction for all."""
+    total = np.zeros(4)
+    gate, said = Gate(Sums(*total)), []
+    for positives, p in batches:
+        total += (1000, positives, -positives * math.log(p) - (1000 - positives) * math.log(1 - p), 1000 * p)
+        gate.observe(Sums(*total))
+        said.append(gate.objection())
+    return said
+
+
+def test_the_gate_closes_on_a_bad_logloss_and_opens_again_by_itself():
+    said = objections(*[(100, 0.1)] * 50, *[(100, 0.6)] * 2, *[(100, 0.1)] * 2)
+    assert said == [None] * 50 + ["high_logloss"] * 3 + [None]
+
+
+def test_a_young_model_is_held_back_only_until_its_first_positive():
+    assert objections((0, 0.5), (10, 0.4), *[(10, 0.01)] * 30)[:3] == ["no_positive", None, None]
+    assert objections((10, 0.5), *[(10, 0.01)] * 30)[-1] is None
+
+
+def test_weights_that_are_not_finite_are_withheld_and_a_full_snapshot_follows(caplog):
+    sent, status = [], PublishingStatus()
+    snapshots = SimpleNamespace(publish=lambda _, full: sent.append(full) or Publication(len(sent), full, 1))
+    publisher = Publisher(SimpleNamespace(snapshots=snapshots), Settings(), status)
+    learner = replayed(*traffic(0, 500))[0].learner
+    for z in (5.0, math.nan, 5.0, 5.0):
+        checkpoint = learner.checkpoint()
+        checkpoint.model.z[0] = z
+        publisher.submit(Edition(checkpoint, [], {}, with_snapshot=True, objection=None))
+        assert publisher.is_free(wait_s=60)
+    assert sent == [False, True, False]
+    assert status.withheld == {"not_finite": 1}
+    assert "withheld" in caplog.text

@@ -1,0 +1,116 @@
+"""Workers and one learner on real Kafka give the model and the books of a single process."""
+
+import json
+import random
+import signal
+import time
+
+import pytest
+
+from tests.commands import until, wait_for
+from tests.training.test_train import after, before
+from tests.world import traffic
+
+DISTRIBUTED = {"join__distributed": "true"}
+SAMPLED = {"model__keep_negatives": 0.1}
+IMPRESSIONS, CLICKS = traffic(2, 12_000, rate=0.1)
+END = until(110_000)
+
+
+def produce(site, start_ms=0, end_ms=10**9):
+    """With garbage, and with copies of impressions in other partitions than their originals."""
+    impressions, clicks = (after(before(events, end_ms), start_ms) for events in (IMPRESSIONS, CLICKS))
+    rng, partitions = random.Random(start_ms), site.kafka.partitions(site.impressions)
+    records = [
+        record
+        for event in impressions
+        for record in rng.choices([[event], [event, event | {"ad": "copy"}], [b"?", event]], [96, 3, 1])[0]
+    ]
+    site.kafka.produce(site.clicks, clicks, key=lambda event: event["impression_id"])
+    # The last partition stays empty.
+    site.kafka.produce(site.impressions, records, partition=lambda _: rng.randrange(partitions - 1))
+
+
+@pytest.mark.parametrize(
+    ("workers", "settings"),
+    [
+        (1, {}),
+        (2, SAMPLED),
+        *(
+            pytest.param(*case, marks=pytest.mark.soak)
+            for case in [(1, SAMPLED), (2, {}), (4, {}), (4, SAMPLED)]
+        ),
+    ],
+    ids=str,
+)
+def test_workers_give_the_model_and_the_books_of_one_process(new_site, workers, settings):
+    site = new_site((5, 2))
+    produce(site)
+    crew = [site.start("join", **settings) for _ in range(workers)]
+    expected = site.replay(*END, **settings)
+    assert {"duplicate", "malformed"} <= set(expected["dropped"]["impressions"])
+    assert site.replay(*END, **settings, **DISTRIBUTED) == expected
+    learner = site.start("train", "--json", *END, **settings, **DISTRIBUTED)
+    assert learner.finish() == expected
+    assert "directly" not in learner.log
+    stripped = sum(worker.metric("ftrl_worker_stripped_total") for worker in crew)
+    assert stripped > 7000 if settings else stripped == 0
+    # Field means are there although blocks hold no text.
+    assert "site" in site.run("predict", stdin=json.dumps({"ad": 1})).stderr
+    for worker in crew:
+        worker.stop()
+
+
+@pytest.mark.parametrize("settings", [SAMPLED, pytest.param({}, marks=pytest.mark.soak)], ids=str)
+def test_kills_pauses_and_changes_of_the_crew_change_nothing(new_site, settings):
+    site = new_site((4, 2))
+    settings = settings | {"join__idle": "4s"}
+    crew = [site.start("join", **settings) for _ in range(2)]
+    learner = site.start("train", "--json", *END, **settings, **DISTRIBUTED)
+    for worker in crew:
+        worker.await_metric("ftrl_worker_partitions")
+
+    def kill_learner():
+        nonlocal learner
+        learner.await_metric("ftrl_examples_total").kill()
+        learner = site.start("train", "--json", *END, **settings, **DISTRIBUTED)
+
+    faults = [
+        lambda: crew.append(site.start("join", **settings)),
+        lambda: crew.pop(0).kill(),
+        kill_learner,
+        lambda: site.kafka.add_partitions(site.impressions),
+        lambda: crew[0].process.send_signal(signal.SIGSTOP),
+        lambda: crew.append(site.start("join", **settings)),
+        lambda: crew[0].process.send_signal(signal.SIGCONT),
+        lambda: crew.pop(1).stop(),
+    ]
+    # Traffic never rests for as long as `idle`, and the pause outlasts the session.
+    for second in range(0, 120):
+        produce(site, second * 1000, (second + 1) * 1000)
+        time.sleep(0.3)
+        if second % 13 == 12 and faults:
+            faults.pop(0)()
+    assert learner.finish() == site.replay(*END, **settings)
+
+
+def test_a_model_moves_to_workers_and_back_with_nothing_lost_or_learned_twice(new_site):
+    site = new_site((3, 1))
+    produce(site, 0, 50_000)
+    site.train(*until(30_000), **SAMPLED)
+    produce(site, 50_000)
+    worker = site.start("join", **SAMPLED)
+    learner = site.start("train", *until(70_000), **SAMPLED, **DISTRIBUTED)
+    learner.finish()
+    assert "directly" in learner.log
+    worker.stop()
+    assert site.train(*END, **SAMPLED) == site.replay(*END, **SAMPLED)
+
+
+def test_blocks_of_other_settings_are_refused_with_the_fix(new_site):
+    site = new_site((2, 1))
+    produce(site, 0, 5000)
+    worker = site.start("join", features__bits=10)
+    wait_for(lambda: worker.metric("ftrl_worker_blocks_total"))
+    said = site.refusal("train", status=2, **DISTRIBUTED)
+    assert "[features]" in said and f"{site.name}.examples" in said
