@@ -1,10 +1,13 @@
-"""FTRL-Proximal: Algorithm 1 of McMahan et al. 2013, "Ad Click Prediction: a View from the Trenches"."""
+"""FTRL-Proximal: Algorithm 1 of McMahan et al. 2013, "Ad Click Prediction: a View from the Trenches".
+
+Two additions, both off by default, keep a model good for months: `min_rate` and `expire_after`.
+"""
 
 import hashlib
 import math
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from ftrl_stream.config import FeatureSettings, ModelSettings
@@ -12,9 +15,11 @@ from ftrl_stream.events import Array, Events
 from ftrl_stream.jit import inline, kernel, prefetch
 from ftrl_stream.model.slots import probability_of, slot_of, x_of
 from ftrl_stream.model.snapshot import Weights
+from ftrl_stream.model.table import Table
 
-# alpha, beta, l1, l2 and the weight of a negative. A plain tuple is the quickest to hand to a kernel.
-Rule = tuple[float, float, float, float, float]
+# alpha, beta, l1, l2, the weight of a negative, and the n at which the rate is down to `min_rate`.
+# A plain tuple is the quickest to hand to a kernel.
+Rule = tuple[float, float, float, float, float, float]
 
 _PREFETCH_EXAMPLES = 2
 
@@ -25,6 +30,10 @@ class FtrlState(Struct):
     slots: NDArray[np.uint32]
     z: NDArray[np.float64]
     n: NDArray[np.float64]
+    most_n: float = math.inf  # where `min_rate` has held n
+    # With `expire_after`: which slots no example has had since the last sweep, and how many there have been.
+    idle: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
+    unswept_examples: int = 0
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -46,31 +55,41 @@ class Ftrl:
         self.settings = settings
         self._rule = _rule(settings)
         self._hashing = (features.bits, features.signed)
-        # z and n of a slot share a cache line.
-        self._table = np.zeros((2**features.bits + 1, 2))
         self._scratch = _scratch(tokens=255)
-        if state is not None:
-            self._table[state.slots, 0] = state.z
-            self._table[state.slots, 1] = state.n
+        state = state or FtrlState(np.empty(0, np.uint32), np.empty(0), np.empty(0))
+        z, n = state.z, state.n
+        if len(z) and self._rule[5] < state.most_n:
+            z, n = z.copy(), n.copy()
+            _raise_rates(z, n, self._rule)
+        if settings.expire_after and len(state.idle):
+            n = np.where(state.idle, -n, n)
+        self._table = Table(features.bits, state.slots, z, n)
+        self._unswept_examples = state.unswept_examples if settings.expire_after else 0
 
     def learn(self, examples: Events) -> NDArray[np.float64]:
         """Learn `examples` in order. Returns the probability that each was given before it was learned."""
-        rows, probabilities = examples.rows, np.empty(len(examples.rows))
-        batch = (rows, examples.hashes, examples.values, probabilities)
-        done = 0
-        while (done := _learn(self._table, self._rule, self._hashing, batch, self._scratch, done)) < len(
-            rows
-        ):
-            self._scratch = _scratch(tokens=2 * int(rows["token_end"][done] - rows["token_start"][done]))
+        probabilities, period = np.empty(len(examples)), self.settings.expire_after
+        rest = probabilities
+        # A period that was shortened at a restart may be over already.
+        while period and (due := max(period - self._unswept_examples, 0)) <= len(examples):
+            self._learn(examples.take(slice(due)), rest)
+            self._table.sweep()
+            examples, rest, self._unswept_examples = examples.take(slice(due, None)), rest[due:], 0
+        self._learn(examples, rest)
+        self._unswept_examples += len(examples) if period else 0
         return probabilities
+
+    def look_up(self, hashes: Array, count: int, weights: Array) -> float:
+        """Write the weights of the first `count` tokens as they are now. Returns the bias."""
+        return _look_up(self._table.cells, self._rule, self._hashing[0], hashes, count, weights)
 
     def state(self) -> FtrlState:
         """A copy that later learning leaves alone."""
-        # Memory is only claimed for the part of these that gets written.
-        size = len(self._table)
-        slots, z, n = np.empty(size, np.uint32), np.empty(size), np.empty(size)
-        count = _copy_used(self._table, slots, z, n)
-        return FtrlState(slots[:count], z[:count], n[:count])
+        state = FtrlState(*self._table.read(), self._rule[5], unswept_examples=self._unswept_examples)
+        if self.settings.expire_after:
+            state.idle = np.signbit(state.n)
+            np.abs(state.n, out=state.n)
+        return state
 
     def weights(self) -> Weights:
         return self.state().weights(self.settings)
@@ -78,20 +97,29 @@ class Ftrl:
     def digest(self) -> str:
         return self.state().digest()
 
+    def _learn(self, examples: Events, probabilities: Array) -> None:
+        self._table.prepare(examples)
+        rows, cells, done = examples.rows, self._table.cells, 0
+        batch = (rows, examples.hashes, examples.values, probabilities)
+        while (done := _learn(cells, self._rule, self._hashing, batch, self._scratch, done)) < len(rows):
+            self._scratch = _scratch(tokens=2 * int(rows["token_end"][done] - rows["token_start"][done]))
+
 
 def _rule(settings: ModelSettings) -> Rule:
     alpha, beta, l1, l2 = map(float, (settings.alpha, settings.beta, settings.l1, settings.l2))
-    return alpha, beta, l1, l2, 1 / settings.keep_negatives
+    # The rate is alpha / (beta + sqrt(n)).
+    root_n = max(alpha / settings.min_rate - beta, 0.0) if settings.min_rate else math.inf
+    return alpha, beta, l1, l2, 1 / settings.keep_negatives, root_n * root_n
 
 
 def _scratch(tokens: int) -> Array:
     """Room for one example and the bias. The odd length keeps the rows in different cache sets."""
-    return np.empty((7, tokens + 9))
+    return np.empty((8, tokens + 9))
 
 
 @inline
 def _weight(z: float, root_n: float, rule: Rule) -> float:
-    alpha, beta, l1, l2, _ = rule
+    alpha, beta, l1, l2, _, _ = rule
     stiffness = (beta + root_n) / alpha + l2
     w = -(z - math.copysign(l1, z)) / stiffness
     # With beta = l2 = 0, a gradient whose square underflows leaves the stiffness at zero.
@@ -99,14 +127,21 @@ def _weight(z: float, root_n: float, rule: Rule) -> float:
 
 
 @inline
-def _update(z: float, n: float, w: float, g: float, rule: Rule) -> tuple[float, float]:
-    new_n = n + g * g
-    return z + (g - (math.sqrt(new_n) - math.sqrt(n)) / rule[0] * w), new_n
+def _grown(n: float, g: float, x: float, rule: Rule) -> float:
+    grown, most = n + g * g, max(n, rule[5])
+    # A rate that is safe for x = 1 would make the weight of a large numeric value swing ever wider.
+    return most if (grown > most) & (abs(x) <= 1.0) else grown
+
+
+@inline
+def _shift(root_n: float, new_n: float, w: float, rule: Rule) -> float:
+    """What z must lose for the weight to stay at `w` when n changes."""
+    return (math.sqrt(new_n) - root_n) / rule[0] * w
 
 
 @kernel
 def _learn(
-    table: Array,
+    cells: Array,
     rule: Rule,
     hashing: tuple[int, bool],
     batch: tuple[Array, Array, Array, Array],
@@ -119,13 +154,13 @@ def _learn(
     """
     bits, signed = hashing
     rows, hashes, values, probabilities = batch
-    slots, x, w = scratch[0].view(np.uint64), scratch[1], scratch[2]
-    z, n, new_z, new_n = scratch[3], scratch[4], scratch[5], scratch[6]
+    slots, x, w, root_n = scratch[0].view(np.uint64), scratch[1], scratch[2], scratch[3]
+    z, n, new_z, new_n = scratch[4], scratch[5], scratch[6], scratch[7]
     slots[0], x[0] = 1 << bits, 1.0
     for index in range(first, len(rows)):
         coming = rows[min(index + _PREFETCH_EXAMPLES, len(rows) - 1)]
         for token_hash in hashes[coming["token_start"] : coming["token_end"]]:
-            prefetch(table, 2 * np.int64(slot_of(token_hash, bits)))
+            prefetch(cells, 2 * np.int64(slot_of(token_hash, bits)))
 
         row = rows[index]
         own_hashes = hashes[row["token_start"] : row["token_end"]]
@@ -137,9 +172,10 @@ def _learn(
             slots[token + 1] = slot_of(own_hashes[token], bits)
             x[token + 1] = x_of(own_hashes, own_values, token, signed)
         for k in range(count):
-            z[k], n[k] = table[slots[k], 0], table[slots[k], 1]
+            z[k], n[k] = cells[slots[k], 0], abs(cells[slots[k], 1])
         for k in range(count):
-            w[k] = _weight(z[k], math.sqrt(n[k]), rule)
+            root_n[k] = math.sqrt(n[k])
+            w[k] = _weight(z[k], root_n[k], rule)
         logit = 0.0
         for k in range(count):
             logit += w[k] * x[k]
@@ -147,23 +183,35 @@ def _learn(
 
         error = p - 1.0 if row["label"] else rule[4] * p
         for k in range(count):
-            new_z[k], new_n[k] = _update(z[k], n[k], w[k], error * x[k], rule)
+            new_n[k] = _grown(n[k], error * x[k], x[k], rule)
+            new_z[k] = z[k] + (error * x[k] - _shift(root_n[k], new_n[k], w[k], rule))
         for k in range(count):
-            cell = table[slots[k]]
-            if cell[0] == z[k] and cell[1] == n[k]:
+            cell = cells[slots[k]]
+            if cell[0] == z[k] and abs(cell[1]) == n[k]:
                 cell[0], cell[1] = new_z[k], new_n[k]
             else:  # The slot occurs twice, and its second update builds on the first.
-                cell[0], cell[1] = _update(cell[0], cell[1], w[k], error * x[k], rule)
+                grown = _grown(cell[1], error * x[k], x[k], rule)
+                cell[0] += error * x[k] - _shift(math.sqrt(cell[1]), grown, w[k], rule)
+                cell[1] = grown
     return len(rows)
 
 
 @kernel
-def _copy_used(table: Array, slots: Array, z: Array, n: Array) -> int:
-    count = 0
-    for slot in range(len(table)):
-        slots[count], z[count], n[count] = slot, table[slot, 0], table[slot, 1]
-        count += (table[slot, 0] != 0.0) | (table[slot, 1] != 0.0)
-    return count
+def _look_up(cells: Array, rule: Rule, bits: int, hashes: Array, count: int, weights: Array) -> float:
+    for token in range(count):
+        cell = cells[slot_of(hashes[token], bits)]
+        weights[token] = _weight(cell[0], math.sqrt(abs(cell[1])), rule)
+    return _weight(cells[1 << bits, 0], math.sqrt(abs(cells[1 << bits, 1])), rule)
+
+
+@kernel
+def _raise_rates(z: Array, n: Array, rule: Rule) -> None:
+    """Bring a model that was learned with lower rates up to `min_rate`. No weight moves."""
+    for index in range(len(z)):
+        if n[index] > rule[5]:
+            root_n = math.sqrt(n[index])
+            z[index] -= _shift(root_n, rule[5], _weight(z[index], root_n, rule), rule)
+            n[index] = rule[5]
 
 
 @kernel

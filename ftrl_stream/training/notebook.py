@@ -1,6 +1,5 @@
 """A model to train and ask by hand, without Kafka."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -14,9 +13,7 @@ from ftrl_stream.config import FeatureSettings, load_settings, parse_settings
 from ftrl_stream.events import Array, Messages, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from ftrl_stream.jit import kernel
-from ftrl_stream.model.ftrl import Ftrl, Rule, _weight
-from ftrl_stream.model.slots import slot_of
+from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.snapshot import Snapshot, Weights
 from ftrl_stream.serving.field_means import RECENT_MESSAGES, field_means
 from ftrl_stream.serving.instances import CAUSES, Instance, InstanceError, all_to_json, to_json
@@ -118,7 +115,7 @@ class Model:
 
     def _new_scorer(self) -> Scorer:
         spec, no_weights = self._learner.spec, Weights(np.empty(0, np.uint32), np.empty(0, np.float32))
-        live = _LiveWeights(self._learner.model, spec.features.bits)
+        live = _LiveWeights(self._learner.model)
         return Scorer(Snapshot(spec, no_weights, self._means, 0, None), live)
 
     def _next_means(self) -> int:
@@ -177,17 +174,9 @@ def _label(label: Any) -> int:
 class _LiveWeights:
     """The learner's weights as they are now. `bias` is that at the last look-up."""
 
-    def __init__(self, model: Ftrl, bits: int) -> None:
-        self._model, self._bits = model, bits
+    def __init__(self, model: Ftrl) -> None:
+        self._model = model
         self.bias = 0.0
 
     def look_up(self, hashes: Array, count: int, weights: Array) -> None:
-        self.bias = _look_up(self._model._table, self._model._rule, self._bits, hashes, count, weights)
-
-
-@kernel
-def _look_up(table: Array, rule: Rule, bits: int, hashes: Array, count: int, weights: Array) -> float:
-    for token in range(count):
-        cell = table[slot_of(hashes[token], bits)]
-        weights[token] = _weight(cell[0], math.sqrt(cell[1]), rule)
-    return _weight(table[1 << bits, 0], math.sqrt(table[1 << bits, 1]), rule)
+        self.bias = self._model.look_up(hashes, count, weights)

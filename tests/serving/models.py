@@ -68,11 +68,11 @@ class Trainer:
         state = self.ftrl.state()
         examples = self.scanner.scan(Messages(Texts.of(encoded(events))))
         twin = Ftrl(self.ftrl.settings, self.spec.features, state)
-        untouched, found = twin._table.copy(), []
+        untouched, found = twin._table.cells.copy(), []
         for index, (start, end) in enumerate(examples.rows[["token_start", "token_end"]].tolist()):
             found.append(twin.learn(examples.take(slice(index, index + 1)))[0])
             slots = [*np.abs(examples.hashes[start:end]) % (len(untouched) - 1), -1]
-            twin._table[slots] = untouched[slots]
+            twin._table.cells[slots] = untouched[slots]
         return np.array(found)
 
 
