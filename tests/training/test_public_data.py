@@ -1,4 +1,4 @@
-"""Public click data through real Kafka. Set FTRL_TEST_DATA to the folder that docs/development.md describes."""
+"""Public click data through real Kafka. FTRL_TEST_DATA names the folder that holds the files."""
 
 import csv
 import os
