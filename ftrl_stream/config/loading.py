@@ -13,6 +13,8 @@ from ftrl_stream.errors import SettingsError
 
 Tables = dict[str, dict[str, Any]]
 
+_CLIENT_TABLES = ("kafka.client", "kafka.registry")  # handed to a library as they are
+
 
 class _Key(NamedTuple):
     type: Any
@@ -43,6 +45,15 @@ def load_settings(file: Path | None, environment: Mapping[str, str], flags: Iter
     for variable, text in environment.items():
         if variable.startswith("FTRL_") and "__" in variable:
             _assign_text(tables, _name_of_variable(variable), text)
+    return _build_with(tables, flags)
+
+
+def change_settings(settings: Settings, flags: Iterable[str]) -> Settings:
+    """`settings` with each `section.key=value` applied. Raises `SettingsError`."""
+    return _build_with(msgspec.to_builtins(settings), flags)
+
+
+def _build_with(tables: Tables, flags: Iterable[str]) -> Settings:
     for flag in flags:
         name, equals, text = flag.partition("=")
         if not equals:
@@ -80,7 +91,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _name_of_variable(variable: str) -> str:
     section, key, *entry = variable.removeprefix("FTRL_").split("__")
     name = f"{section}.{key}".lower()
-    if name == "kafka.client":
+    if name in _CLIENT_TABLES:
         # A shell allows no dots in a variable's name, and librdkafka's names are full of them.
         entry = [part.lower().replace("_", ".") for part in entry]
     return ".".join([name, *entry])
@@ -101,7 +112,7 @@ def _assign_text(tables: Tables, name: str, text: str) -> None:
     """Text is read as a TOML value if it is a list, a table or in quotes, and else by its key's type."""
     key, entry = _split(name)
     value: Any = text
-    if text[:1] in ("[", "{", '"', "'") and not (key == "kafka.client" and entry):
+    if text[:1] in ("[", "{", '"', "'") and not (key in _CLIENT_TABLES and entry):
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
@@ -119,7 +130,7 @@ def _assign(tables: Tables, name: str, value: Any) -> None:
         parsed = msgspec.convert({entry: written} if entry else written, expected.type, strict=False)
     except ValueError as error:
         # The client's settings hold passwords.
-        shown = "" if key == "kafka.client" else f" = {value!r}"
+        shown = "" if key in _CLIENT_TABLES else f" = {value!r}"
         cause = str(error).partition(" - at `$")[0]
         raise SettingsError(f"{name}{shown} is not valid: {cause}.") from None
     section, field = key.split(".")

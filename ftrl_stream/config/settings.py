@@ -75,6 +75,7 @@ class StreamSettings(Section, frozen=True):
     format: Format | None = None
     columns: Names | None = None
     delimiter: Annotated[str, Meta(pattern=r"^[\t -!#-~]$")] | None = None
+    decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, Written(_parse_encoding)] = "utf-8"
 
     def __post_init__(self) -> None:
@@ -97,6 +98,7 @@ class JoinSettings(Section, frozen=True):
     lateness_ms: Duration = 120_000
     ahead_ms: Duration = 3_600_000
     idle_ms: Period = 30_000
+    horizon_ms: Duration = 0
     exclude: Annotated[tuple[tuple[int, int], ...], Written(_parse_spans)] = ()
     distributed: bool = False
     max_held: Annotated[int, Meta(gt=0, le=10**9)] = 30_000_000
@@ -124,6 +126,7 @@ class ModelSettings(Section, frozen=True):
     keep_negatives: Annotated[float, Meta(ge=1e-6, le=1)] = 1.0
     min_rate: Annotated[float, Meta(ge=0, le=1)] = 0.0
     expire_after: Annotated[int, Meta(ge=0, le=10**15)] = 0
+    correct_late_clicks: bool = False
 
 
 class SnapshotSettings(Section, frozen=True):
@@ -136,6 +139,8 @@ class CheckpointSettings(Section, frozen=True):
 
 class MetricsSettings(Section, frozen=True):
     listen: Address = ("127.0.0.1", 9464)
+    slices: Annotated[tuple[Name, ...], Meta(max_length=8), Written(_parse_names)] = ()
+    slice_values: Annotated[int, Meta(ge=1, le=100)] = 20
 
 
 class ServeSettings(Section, frozen=True):
@@ -165,6 +170,12 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if len(self.impressions.id_field) != len(self.clicks.id_field):
             raise ValueError("impressions.id_field and clicks.id_field must name equally many fields")
+        if 0 < self.join.horizon_ms <= self.join.window_ms:
+            raise ValueError("join.horizon must be longer than join.window, or 0 to measure no late clicks")
+        if self.model.correct_late_clicks and not self.join.horizon_ms:
+            raise ValueError(
+                'model.correct_late_clicks needs join.horizon: how late clicks come, such as "1h"'
+            )
         time_field, time_format = self.impressions.time_field, self.impressions.time_format
         if self.features.fields.get(time_field) == "time" and "%" in (time_format or ""):
             raise ValueError(

@@ -23,7 +23,7 @@ _KINDS = {
     "text": w.TEXT,
     "time": w.TIME,
 }
-_RECORD_ROLES = {"kafka:key": "key_roles", "kafka:timestamp": "timestamp_roles"}
+_RECORD_ROLES = {"kafka:key": "key_roles", "file:row": "key_roles", "kafka:timestamp": "timestamp_roles"}
 _MOST_NAMES = 64  # each is a bit of a word
 # Kernels test MAX_TEXT_BYTES once for each value or token, and what they write in between must fit.
 _TEXT_ROOM = MAX_TEXT_BYTES + 2 * MAX_MESSAGE_BYTES

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import threading
 import time
 from typing import Any, TypeVar
 
@@ -53,6 +54,7 @@ class Cluster:
     def __init__(self, settings: KafkaSettings, embedded: bool = False) -> None:
         self.settings = settings
         self.embedded = embedded
+        self.stop = threading.Event()  # once set, long waits end early
         self._next_log_s: dict[str, float] = {}
 
     def consumer(self, rules: Config | None = None) -> Consumer:

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,20 @@ from ftrl_stream.errors import SettingsError
 from ftrl_stream.kafka.faults import RefusedError
 
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
-_SECRET_NAME = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config")
+_SECRET_NAME = re.compile(
+    r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config|user\.info|auth\.token"
+)
 
 
-def resolve_references(client: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_references(client: Mapping[str, Any], table: str = "kafka.client") -> dict[str, Any]:
     """`client` with each `${env:NAME}` and `${file:PATH}` filled in. Raises `SettingsError`."""
     return {
-        name: _REFERENCE.sub(_fetch, value) if isinstance(value, str) else value
+        name: _REFERENCE.sub(partial(_fetch, table), value) if isinstance(value, str) else value
         for name, value in client.items()
     }
 
 
-def _fetch(reference: re.Match[str]) -> str:
+def _fetch(table: str, reference: re.Match[str]) -> str:
     source, name = reference.groups()
     try:
         return os.environ[name] if source == "env" else Path(name).read_text("utf-8").rstrip("\r\n")
@@ -32,7 +35,7 @@ def _fetch(reference: re.Match[str]) -> str:
         cause = f"the file cannot be read: {error.strerror}"
     except ValueError:
         cause = "the file is not text in UTF-8"
-    raise SettingsError(f"[kafka.client] refers to {reference[0]}, but {cause}.")
+    raise SettingsError(f"[{table}] refers to {reference[0]}, but {cause}.")
 
 
 def redact(text: str, client: Mapping[str, Any]) -> str:

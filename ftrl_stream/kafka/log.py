@@ -20,6 +20,7 @@ from ftrl_stream.events import Messages
 from ftrl_stream.kafka.clients import Cluster, Config
 from ftrl_stream.kafka.faults import explained, is_refusal
 from ftrl_stream.kafka.reader import HOW_TO_GO_ON, Reader
+from ftrl_stream.kafka.values import value_decoder
 
 _WATCH_TIMEOUT_S = 2.0
 _TIMEOUT_S = 10.0
@@ -48,6 +49,7 @@ class TopicLog:
         """Blocks for the first look. Raises `FtrlError` if the topic cannot be reached."""
         self.topic, self._cluster = stream.topic, cluster
         self._with_keys = "kafka:key" in (*stream.id_field, stream.time_field, *stream.where)
+        self._to_json = value_decoder(cluster.settings, stream)
         self._partitions = cluster.partitions(stream.topic)
         self._watcher = cluster.consumer({"isolation.level": "read_uncommitted"})
         self._admin = None if cluster.embedded else cluster.admin()
@@ -66,7 +68,7 @@ class TopicLog:
         return self._look
 
     def reader(self, rules: Config | None = None) -> Reader:
-        return Reader(self._cluster, self.topic, self._with_keys, rules)
+        return Reader(self._cluster, self.topic, self._with_keys, self._to_json, rules)
 
     def starts(self) -> dict[int, int]:
         return self._await_offsets(self._watcher, OFFSET_BEGINNING)
@@ -80,7 +82,7 @@ class TopicLog:
             return self._await_offsets(consumer, OFFSET_END)
 
     def peeker(self) -> "Peeker":
-        return Peeker(self.reader(_SMALL_FETCHES))
+        return Peeker(self.reader(_SMALL_FETCHES), self._cluster.stop)
 
     def close(self) -> None:
         self._closed.set()
@@ -133,15 +135,23 @@ class TopicLog:
 class Peeker:
     """Reads a few records from anywhere in a topic."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, stop: threading.Event) -> None:
+        self._reader, self._stop = reader, stop
 
     def peek(self, offsets: Mapping[int, int]) -> Iterable[tuple[int, Messages]]:
-        """Yield the first records at each partition's offset, if it has any. Blocks for up to 10 s."""
+        """Yield the first records at each partition's offset, if it has any.
+
+        Blocks for up to 10 s, or for a minute while the Schema Registry is down. Then raises `FtrlError`.
+        """
         waiting, deadline_s = set(offsets), time.monotonic() + _TIMEOUT_S
+        give_up_s = time.monotonic() + _RESTART_S
         self._reader.add(offsets)
         while waiting and time.monotonic() < deadline_s:
             records = self._reader.read(wait=True, most=_PEEK_RECORDS)
+            if outage := self._reader.outage:
+                if self._stop.is_set() or time.monotonic() > give_up_s:
+                    raise FtrlError(f"{outage}\nCheck kafka.registry.url, and start again. Nothing is lost.")
+                deadline_s = time.monotonic() + _TIMEOUT_S
             served = waiting & {*records.partitions.tolist(), *records.exhausted_at}
             self._reader.remove(served)
             waiting -= served

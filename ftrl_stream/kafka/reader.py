@@ -1,5 +1,6 @@
 """Reads chosen partitions of one topic from given offsets, in columnar batches."""
 
+import time
 from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array, Messages, Texts
 from ftrl_stream.kafka.clients import Cluster, Config
+from ftrl_stream.kafka.values import RegistryOutage, ToJson
 from ftrl_stream.logs import log
 
 BATCH_RECORDS = 5000
@@ -19,6 +21,7 @@ HOW_TO_GO_ON = (
 )
 
 _WAIT_S = 0.05
+_PUT_BACK_S = 0.25
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
@@ -32,8 +35,11 @@ class Records(NamedTuple):
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, topic: str, with_keys: bool, rules: Config | None = None) -> None:
-        self._topic, self._with_keys = topic, with_keys
+    def __init__(
+        self, cluster: Cluster, topic: str, with_keys: bool, to_json: ToJson, rules: Config | None = None
+    ) -> None:
+        self._topic, self._with_keys, self._to_json = topic, with_keys, to_json
+        self.outage: RegistryOutage | None = None  # what holds the records up, if anything
         self._consumer = cluster.consumer(rules)
 
     def add(self, offsets: Mapping[int, int]) -> None:
@@ -54,7 +60,12 @@ class Reader:
         def column(read: Callable[[Message], Any]) -> Array:
             return np.fromiter(map(read, batch), np.int64, len(batch))
 
-        values = Texts.of(list(map(Message.value, batch)))
+        try:
+            values = self._to_json(list(map(Message.value, batch)))
+            self.outage = None if batch else self.outage
+        except RegistryOutage as outage:
+            self._put_back(batch, exhausted_at)
+            self.outage, batch, values = outage, [], Texts.of([])
         keys = Texts.of(list(map(Message.key, batch))) if self._with_keys else None
         timestamps_ms = np.fromiter(map(itemgetter(1), map(Message.timestamp, batch)), np.int64, len(batch))
         messages = Messages(values, keys, timestamps_ms)
@@ -62,6 +73,15 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _put_back(self, batch: list[Any], exhausted_at: dict[int, int]) -> None:
+        """Waiting here instead would keep the trainer from checkpointing, and from stopping."""
+        firsts = {message.partition(): message.offset() for message in reversed(batch)}
+        self.remove(set(firsts))
+        for number in firsts:
+            exhausted_at.pop(number, None)
+        time.sleep(_PUT_BACK_S)
+        self.add(firsts)
 
     def _handle(self, message: Any, exhausted_at: dict[int, int]) -> None:
         error = message.error()

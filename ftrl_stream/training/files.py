@@ -1,17 +1,19 @@
 """Events from files: labelled rows in file order, or one side of the join sorted as a whole."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ftrl_stream.events import BEGINNING, END, Events, Messages, Reason
-from ftrl_stream.formats.lines import read_lines
+from ftrl_stream.events import BEGINNING, END, Array, Events, Messages, Reason, Texts
+from ftrl_stream.formats.files import name_of, read_file
 from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.progress import Flow, Reach
+from ftrl_stream.logs import log
 from ftrl_stream.training.ahead import map_ahead
 from ftrl_stream.training.feeder import Arrivals
 from ftrl_stream.training.intake import Intake
@@ -19,17 +21,57 @@ from ftrl_stream.training.intake import Intake
 _MEMORY_BYTES = 384 * 2**20
 _RUN_BYTES = 192 * 2**20
 _PIECE_ROWS = 8192
+_ROW_NUMBER = "file:row"
+_DIGITS = 20
+_SHOWN_OF_EACH_REASON = 3
 
 
-def scan_files(paths: Sequence[Path], intake: Intake) -> Iterator[Events]:
-    def batches() -> Iterator[Messages]:
-        for path in paths:
-            with path.open("rb") as file:
-                yield from read_lines(file)
+def scan_files(
+    paths: Sequence[Path], intake: Intake, progress: Callable[[int], None] = lambda _: None
+) -> Iterator[Events]:
+    """`progress` is told how many more bytes of the files, as they are stored, have been read.
 
-    for messages, events in map_ahead(lambda messages: (messages, intake.scan(messages)), batches()):
+    Raises `FtrlError` if a file is damaged, or if it is unclear how to read it.
+    """
+    shown: Counter[int] = Counter()
+    scans = map_ahead(lambda part: (*part, intake.scan(part[1])), _read(paths, intake, progress))
+    for path, messages, lines, events in scans:
         intake.note(messages, events)
+        reasons = events.rows["reason"]
+        for reason in set(np.unique(reasons[reasons != 0]).tolist()) - {Reason.FILTERED}:
+            for index in events.rows["message"][reasons == reason][: _SHOWN_OF_EACH_REASON - shown[reason]]:
+                shown[reason] += 1
+                cause = intake.explainer.record(Reason(reason), messages.values.item(index))
+                log.warning(
+                    f"{name_of(path)}: line {lines[index]} {cause}.", dropped_as=Reason(reason).name.lower()
+                )
         yield events
+
+
+def _read(
+    paths: Sequence[Path], intake: Intake, progress: Callable[[int], None]
+) -> Iterator[tuple[Path, Messages, Array]]:
+    rows = told_bytes = 0
+
+    def reached(file_bytes: int) -> None:
+        nonlocal told_bytes
+        progress(file_bytes - told_bytes)
+        told_bytes = file_bytes
+
+    for path in paths:
+        told_bytes = 0
+        for texts, lines in read_file(path, intake.explainer.expected, reached):
+            keys = _numbers(rows + 1, len(lines)) if _ROW_NUMBER in intake.stream.id_field else None
+            rows += len(lines)
+            if len(lines):
+                yield path, Messages(texts, keys), lines
+
+
+def _numbers(first: int, count: int) -> Texts:
+    """Row numbers reach the scanner in the place of Kafka's keys."""
+    digits = np.arange(first, first + count).astype(f"S{_DIGITS}")
+    starts = np.arange(count) * _DIGITS
+    return Texts(digits.view(np.uint8), starts, starts + np.strings.str_len(digits))
 
 
 class _Piece(NamedTuple):

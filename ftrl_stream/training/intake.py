@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ftrl_stream.config import FeatureSpec, Settings, StreamSettings
-from ftrl_stream.events import Events, Messages, Reason
-from ftrl_stream.features.scanner import Scanner, field_names
+from ftrl_stream.events import Events, Messages
+from ftrl_stream.features.scanner import Scanner
+from ftrl_stream.training.explaining import Explainer
 
 _RECENT_EVENTS = 10_000
 _RECENT_BYTES = 32 * 2**20
-_FIELDS_SHOWN = 40
 
 
 class Intake:
@@ -25,7 +25,8 @@ class Intake:
         keep_ids: bool = False,
     ) -> None:
         """`section` is "impressions" or "clicks". With no `spec`, no tokens are made."""
-        self.section, self.stream, self._label_field = section, stream, label_field
+        self.section, self.stream = section, stream
+        self.explainer = Explainer(section, stream, spec, label_field)
         self._new_scanner: Callable[[], Scanner] = lambda: Scanner(
             spec, stream, label_field=label_field, keep_ids=keep_ids
         )
@@ -62,22 +63,7 @@ class Intake:
 
     def complaint(self) -> str | None:
         """If there have been messages but not one was valid: the cause, and the fix."""
-        if self._any_valid:
-            return None
-        section, stream = self.section, self.stream
-        causes = {
-            Reason.BAD_LABEL: f'has 0/1, -1/1 or true/false in "{self._label_field}". Set --label-field',
-            Reason.BAD_TIME: f'has a time in "{stream.time_field}". Set {section}.time_field or time_format',
-            Reason.NO_ID: f'has an ID in "{", ".join(stream.id_field)}". Set {section}.id_field',
-            Reason.FILTERED: f"matches {stream.where}. Change {section}.where",
-        }
-        for reason, cause in causes.items():
-            if reason in self._first_failures:
-                fields = ", ".join(field_names(self._first_failures[reason])[:_FIELDS_SHOWN])
-                return f"None of the {section} {cause}.\nThe fields seen are: {fields}."
-        if Reason.MALFORMED in self._first_failures:
-            return f"None of the {section} is a JSON object in UTF-8. Each message or line must be one."
-        return None
+        return None if self._any_valid else self.explainer.complaint(self._first_failures)
 
     def _keep(self, messages: Messages) -> None:
         self._recent.append(messages)

@@ -14,6 +14,7 @@ from ftrl_stream.kafka.election import Deposed, Seat
 from ftrl_stream.kafka.rejected import RejectedLog
 from ftrl_stream.kafka.topics import prepare_topics
 from ftrl_stream.logs import log
+from ftrl_stream.monitoring.slices import check_slices
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.training.intake import joined_intakes
 from ftrl_stream.training.learner import Learner, Observer, Summary
@@ -33,12 +34,13 @@ class Origin(NamedTuple):
 class Trainer:
     def __init__(self, settings: Settings, cluster: Cluster, span: Span, origin: Origin) -> None:
         self._settings, self._cluster, self._span, self._origin = settings, cluster, span, origin
+        check_slices(settings.feature_spec(), settings.metrics)
         self.metrics = TrainerMetrics()
         self.observers: list[Observer] = []
 
     def run(self, stop: threading.Event) -> Summary | None:
         """Block until `stop` is set or the span ends. A trainer that only stood by has no summary."""
-        name = self._settings.model.name
+        name, self._cluster.stop = self._settings.model.name, stop
         if self._origin.init:
             check_settings(load_checkpoint(self._origin.init), self._settings)
         with closing(Topics(self._cluster, self._settings, joined_intakes(self._settings))) as topics:

@@ -1,0 +1,144 @@
+"""Reads a file of any format as JSON texts."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.formats.delimited import DELIMITERS, Delimited
+from ftrl_stream.formats.finding import STANDARD_INPUT
+from ftrl_stream.formats.header import Expected, read_head
+from ftrl_stream.formats.lines import Batch, json_lines, whole_lines
+from ftrl_stream.formats.malformed import Unreadable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_ARCHIVES: list[tuple[tuple[str, ...], tuple[bytes, ...], Callable[[Any], Any]]] = [
+    ((".gz", ".gzip"), (b"\x1f\x8b",), gzip.open),
+    ((".zst", ".zstd"), (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), zstd.open),
+    ((".bz2",), (b"BZh9",), bz2.open),
+    ((".xz",), (b"\xfd7zXZ",), lzma.open),
+]
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, lzma.LZMAError)
+_ENDINGS = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".parquet": "parquet",
+}
+_FOREIGN = {
+    b"PK\x03\x04": "is a ZIP archive or a workbook.\nUnpack it, or save it as CSV.",
+    b"Obj\x01": "is an Avro file, but Avro is read from topics only.\nConvert it to Parquet or JSON lines.",
+}
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def read_file(path: Path, expected: Expected, reached: Callable[[int], None]) -> Iterator[Batch]:
+    """`reached` is told how many bytes of the file have been read, unless it is a pipe.
+
+    Raises `FtrlError` if the file is damaged, or if it is unclear how to read it.
+    """
+    file: Any
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
+            content = _unpacked(file, path.suffix.lower())
+            if (form := _format(content, path, expected)) == "parquet":
+                yield from _parquet(content if content is file else io.BytesIO(content.read()), path, reached)
+                return
+            blocks = _in_utf8(content, expected, strict=form != "json")
+            for batch in json_lines(blocks) if form == "json" else _table(blocks, expected, DELIMITERS[form]):
+                yield batch
+                if file.seekable():
+                    reached(file.tell())
+    except Unreadable as error:
+        raise FtrlError(f"{name_of(path)} {error}") from None
+    except _DAMAGE as error:
+        raise FtrlError(f"{name_of(path)} is truncated or damaged: {error}.\nCopy it again.") from None
+
+
+def _unpacked(file: io.BufferedReader, ending: str) -> Any:
+    start = file.peek(8)
+    for _, magic, unpack in _ARCHIVES:
+        if start.startswith(magic):
+            return unpack(file)
+    for endings, _, unpack in _ARCHIVES:
+        if ending in endings:
+            if not start:
+                raise EOFError("it is empty")
+            return unpack(file)
+    return file
+
+
+def _format(content: io.BufferedReader, path: Path, expected: Expected) -> str:
+    start, stream = content.peek(8), expected.stream
+    if start.startswith(b"PAR1\x15"):
+        return "parquet"
+    if cause := _FOREIGN.get(start[:4]):
+        raise Unreadable(cause)
+    # The formats of a Schema Registry describe the topic, and say nothing of its exports.
+    if stream.format in _ENDINGS.values():
+        return str(stream.format)
+    by_ending = (_ENDINGS[ending] for ending in map(str.lower, path.suffixes[::-1]) if ending in _ENDINGS)
+    return next(by_ending, "csv" if stream.columns or stream.delimiter else "json")
+
+
+def _parquet(file: Any, path: Path, reached: Callable[[int], None]) -> Iterator[Batch]:
+    # Polars takes as long to import as a small replay takes to run.
+    from ftrl_stream.formats.parquet import parquet_blocks
+
+    size_bytes = path.stat().st_size if path != STANDARD_INPUT else 0
+    # A Parquet file is read from its end.
+    whole = file if file.seekable() else io.BytesIO(file.read())
+    return json_lines(parquet_blocks(whole, path, lambda share: reached(int(share * size_bytes))))
+
+
+def _table(blocks: Iterator[bytes], expected: Expected, usual_delimiter: str) -> Iterator[Batch]:
+    # A last line without an end comes as a block of its own.
+    first = next(blocks, b"") + next(blocks, b"")
+    if first.strip():
+        head = read_head(first, expected, usual_delimiter)
+        yield from Delimited(head.layout).batches(chain([first[head.size_bytes :]], blocks), head.lines + 1)
+
+
+def _in_utf8(content: io.BufferedReader, expected: Expected, strict: bool) -> Iterator[bytes]:
+    """Blocks of whole lines. Unless `strict`, broken UTF-8 is left in, and costs only its own line."""
+    encoding, fix = expected.stream.encoding, f"Set {expected.section}.encoding"
+    if encoding == "utf-8" and content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Unreadable(f'is in UTF-16.\n{fix} = "utf-16", or save it as UTF-8.')
+    try:
+        if encoding != "utf-8":
+            text = io.TextIOWrapper(content, encoding, newline="")
+            yield from whole_lines(lambda size: text.read(size).encode())
+            return
+        for block in whole_lines(content.read):
+            if strict and not block.isascii():
+                block.decode()
+            yield block
+    except UnicodeError as error:
+        raise Unreadable(
+            f'is not text in {encoding.upper()}{_near(error)}.\n{fix}, such as "cp1252", or save it as UTF-8.'
+        ) from None
+
+
+def _near(error: UnicodeError) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return ""
+    return f": it has {error.object[max(error.start - 20, 0) : error.end + 20]!r}"

@@ -1,0 +1,11 @@
+"""How the values of binary formats are spelled in JSON, so that they give the tokens of a request."""
+
+import msgspec
+import numpy as np
+
+to_json = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def shortest_float32(value: float) -> float:
+    """Widened as it is, the float 0.1 would give the token 0.10000000149011612."""
+    return float(str(np.float32(value)))

@@ -1,0 +1,82 @@
+"""Says why a stream's records are dropped, and what to change."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from ftrl_stream.config import FeatureSpec, StreamSettings
+from ftrl_stream.events import Reason
+from ftrl_stream.features.scanner import field_names
+from ftrl_stream.formats.header import Expected
+from ftrl_stream.formats.malformed import why_malformed
+
+_FIELDS_SHOWN = 40
+_VALUE_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Explainer:
+    section: str
+    stream: StreamSettings
+    spec: FeatureSpec | None
+    label_field: str | None
+
+    @cached_property
+    def expected(self) -> Expected:
+        section, stream = self.section, self.stream
+        fields = dict.fromkeys(stream.id_field, f"{section}.id_field")
+        fields[stream.time_field] = f"{section}.time_field"
+        fields = {name: key for name, key in fields.items() if not name.startswith(("kafka:", "file:"))}
+        kinds = self.spec.features.fields if self.spec else {}
+        numbers = [
+            glob for glob, kind in kinds.items() if kind in ("log", "numeric") or isinstance(kind, tuple)
+        ]
+        if self.label_field:
+            fields = {self.label_field: "--label-field"}
+        return Expected(section, stream, fields, numbers)
+
+    def record(self, reason: Reason, message: bytes) -> str:
+        """Goes on from "The record" or "Line 7"."""
+        match reason:
+            case Reason.MALFORMED:
+                return why_malformed(message, self.section)
+            case Reason.BAD_TIME:
+                return (
+                    f"has {_shown(message, self.stream.time_field)}, which is no time in the expected form. "
+                    f'{self.section}.time_format takes a unit, or a pattern such as "%d/%m/%Y %H:%M:%S"'
+                )
+            case Reason.BAD_LABEL:
+                return f"has {_shown(message, str(self.label_field))}, but a label is 0/1, -1/1 or true/false"
+            case Reason.NO_ID:
+                return f'has no ID in "{", ".join(self.stream.id_field)}"'
+        return f"is dropped as {reason.name.lower()}"
+
+    def complaint(self, first_failures: dict[int, bytes]) -> str | None:
+        """For a stream in which not one message was valid."""
+        section, stream = self.section, self.stream
+        causes = {
+            Reason.BAD_LABEL: f'has 0/1, -1/1 or true/false in "{self.label_field}". Set --label-field',
+            Reason.BAD_TIME: f'has a time in "{stream.time_field}". Set {section}.time_field or time_format',
+            Reason.NO_ID: f'has an ID in "{", ".join(stream.id_field)}". Set {section}.id_field',
+            Reason.FILTERED: f"matches {stream.where}. Change {section}.where",
+        }
+        for reason, cause in causes.items():
+            if reason in first_failures:
+                fields = ", ".join(field_names(first_failures[reason])[:_FIELDS_SHOWN])
+                return f"None of the {section} {cause}.\nThe fields seen are: {fields}."
+        if Reason.MALFORMED in first_failures:
+            first = self.record(Reason.MALFORMED, first_failures[Reason.MALFORMED])
+            return f"None of the {section} can be read as a JSON object.\nThe first {first}."
+        return None
+
+
+def _shown(message: bytes, name: str) -> str:
+    with suppress(msgspec.DecodeError, LookupError, TypeError):
+        value: Any = msgspec.json.decode(message)
+        for part in [name] if name in value else name.split("."):
+            value = value[part]
+        return f'{msgspec.json.encode(value).decode()[:_VALUE_CHARACTERS]} in "{name}"'
+    return f'nothing in "{name}"'
