@@ -45,10 +45,14 @@ class Checkpoint(Struct):
     field_means: dict[str, float]
     downsampled: int = 0
     place: Place | None = None  # none after labelled rows
+    late_share: float | None = None
 
     def snapshot(self) -> Snapshot:
         weights = self.model.weights(self.settings)
-        return Snapshot(self.spec, weights, self.field_means, self.quality.examples, self.quality.newest_ms)
+        quality, late_share = self.quality, self.late_share if self.settings.correct_late_clicks else None
+        return Snapshot(
+            self.spec, weights, self.field_means, quality.examples, quality.newest_ms, late_share or 0.0
+        )
 
 
 def decode_checkpoint(data: bytes) -> Checkpoint:

@@ -5,9 +5,10 @@ A delta is a `Snapshot` whose weights are only those that changed, with a zero f
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ftrl_stream.config import FeatureSpec
 from ftrl_stream.errors import CorruptError, FtrlError
@@ -24,12 +25,13 @@ class _Content(Struct):
     field_means: dict[str, float]
     examples: int
     last_example_ms: int | None
+    late_share: Annotated[float, Meta(ge=0, lt=1)] = 0.0
 
 
 def encode_snapshot(snapshot: Snapshot) -> bytes:
-    spec, (slots, values), field_means, examples, last_example_ms = snapshot
+    spec, (slots, values), field_means, examples, last_ms, late_share = snapshot
     steps = np.diff(slots, prepend=np.uint32(0))
-    return SNAPSHOT.pack(_Content(spec, steps, values, field_means, examples, last_example_ms))
+    return SNAPSHOT.pack(_Content(spec, steps, values, field_means, examples, last_ms, late_share))
 
 
 def decode_snapshot(data: bytes) -> Snapshot:
@@ -43,7 +45,14 @@ def decode_snapshot(data: bytes) -> Snapshot:
     if not (np.isfinite(values).all() and np.isfinite(list(content.field_means.values())).all()):
         raise CorruptError("The snapshot holds numbers that are not finite.")
     weights = Weights(np.cumsum(steps, dtype=np.uint32), values)
-    return Snapshot(content.spec, weights, content.field_means, content.examples, content.last_example_ms)
+    return Snapshot(
+        content.spec,
+        weights,
+        content.field_means,
+        content.examples,
+        content.last_example_ms,
+        content.late_share,
+    )
 
 
 def delta_between(old: Snapshot, new: Snapshot) -> Snapshot:

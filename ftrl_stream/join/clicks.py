@@ -46,6 +46,11 @@ class ClickTable:
     def clicks(self) -> Array:
         return self._clicks[: self._count]
 
+    @property
+    def latest(self) -> Array:
+        """The entries of an `IdTable` that leads to each ID's last click."""
+        return self._latest.entries
+
     def add(self, rows: Array, counted: Array) -> None:
         start, end = self._count, self._count + len(rows)
         if end > len(self._clicks):

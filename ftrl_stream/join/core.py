@@ -19,6 +19,7 @@ from ftrl_stream.join.clicks import CLICK, ClickTable
 from ftrl_stream.join.columns import Columns, from_columns, restore_events, store_events, to_columns
 from ftrl_stream.join.duplicates import RecentIds, Repeats
 from ftrl_stream.join.gaps import Gaps, Review, Verdict, drop_between
+from ftrl_stream.join.late_clicks import LateClicks, LateState
 from ftrl_stream.join.pending import Pending
 from ftrl_stream.join.progress import Flow, Progress
 from ftrl_stream.join.runs import RunCount, Runs
@@ -50,6 +51,7 @@ class JoinState(Struct):
     gaps: Gaps
     run_count: RunCount
     held: Columns
+    late: LateState | None = None
 
 
 class Join:
@@ -65,6 +67,7 @@ class Join:
         self.finished = False
         self.pending = Pending()
         self.click_table = ClickTable(settings)
+        self.late_clicks = LateClicks(settings)
         self._recent_ids = RecentIds(settings.lateness_ms)
         self._runs = Runs(RunCount(), Events.blank())
         self._beyond = (Books(), Books())  # what was dropped past the span's end
@@ -83,6 +86,7 @@ class Join:
         join.click_table.add(clicks, clicks["counted"])
         join._recent_ids = RecentIds(settings.lateness_ms, state.repeats)
         join._runs = Runs(state.run_count, restore_events(state.held))
+        join.late_clicks = LateClicks(settings, state.late)
         return join
 
     @classmethod
@@ -90,12 +94,14 @@ class Join:
         """Go on after `state` with no offsets to go by. What it had read but not decided is read anew."""
         join = cls(settings, span._replace(start_ms=max(span.start_ms, state.frontier_ms)))
         join._runs = Runs(state.run_count, restore_events(state.held))
+        join.late_clicks = LateClicks(settings, state.late)
         join.impressions, join.clicks = state.impressions.settled(), state.clicks.settled()
         join.impressions.read += join._runs.held_count
         return join
 
     def state(self) -> JoinState:
         """A copy that later joining leaves alone. Take it right after `release`."""
+        self.measure_late_share()
         return JoinState(
             frontier_ms=self.frontier_ms,
             span=self.span,
@@ -109,7 +115,15 @@ class Join:
             gaps=copy.deepcopy(self.gaps),
             run_count=self._runs.count,
             held=store_events(self._runs.held),
+            late=self.late_clicks.state(),
         )
+
+    def measure_late_share(self) -> float | None:
+        """The share of clicks that the window misses, if it is known. Call it right after `release`."""
+        if self.settings.horizon_ms:
+            self.late_clicks.add_clicks(self.click_table.clicks, self.frontier_ms)
+            self.late_clicks.settle(self.frontier_ms)
+        return self.late_clicks.share
 
     @property
     def forget_ms(self) -> int:
@@ -166,7 +180,11 @@ class Join:
         frontier_ms = max(self.frontier_ms, min(closed_ms, self.newest_ms + 1))
         examples = self._label(self.pending.take(frontier_ms), lost)
         self.frontier_ms = frontier_ms
+        if self.settings.horizon_ms:
+            self.late_clicks.add_examples(examples.rows)
         self._expire(max(closed_ms, frontier_ms) if ended else frontier_ms)
+        if self.late_clicks.is_full:
+            self.measure_late_share()
 
         flush = self.finished or progress.clicks.flow is Flow.SILENT
         screened = [self._count_drops(part) for part in self._runs.screen(examples, flush) if len(part)]
@@ -225,6 +243,9 @@ class Join:
         memory_ms = self.frontier_ms - self.forget_ms
         if closed_ms >= self._expired_ms + (self.settings.window_ms + memory_ms) // 8:
             self._expired_ms = closed_ms
+            if self.settings.horizon_ms:
+                passed_ms = min(closed_ms - memory_ms, self.frontier_ms)
+                self.late_clicks.add_clicks(self.click_table.clicks, passed_ms)
             self.clicks.drop(Reason.UNMATCHED, self.click_table.expire(closed_ms - memory_ms))
             self.census = self.census.since(self.gaps.span_start_ms)
 

@@ -8,6 +8,7 @@ from ftrl_stream.events import Array
 from ftrl_stream.jit import inline
 
 MAX_LOGIT = 35.0
+_MAX_PROBABILITY = 1.0 / (1.0 + math.exp(-MAX_LOGIT))
 
 
 @inline
@@ -24,3 +25,9 @@ def x_of(hashes: Array, values: Array, token: int, signed: bool) -> float:
 @inline
 def probability_of(logit: float) -> float:
     return 1.0 / (1.0 + math.exp(-min(max(logit, -MAX_LOGIT), MAX_LOGIT)))
+
+
+def with_late_clicks(probabilities: Array, late_share: float) -> Array:
+    """From the chance of a click within the window to that of a click at all."""
+    corrected: Array = np.minimum(probabilities / (1.0 - late_share), _MAX_PROBABILITY)
+    return corrected

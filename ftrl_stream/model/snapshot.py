@@ -23,3 +23,4 @@ class Snapshot(NamedTuple):
     field_means: dict[str, float]  # for each field that all recent examples had, its mean share of the logit
     examples: int
     last_example_ms: int | None
+    late_share: float = 0.0  # the share of clicks that training missed, and that scoring makes up for

@@ -1,6 +1,7 @@
 """Scores JSON objects with one model, through the kernel that hashed its examples."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -13,7 +14,7 @@ from ftrl_stream.events import Array, Reason, Texts
 from ftrl_stream.features.rows import fill_rows
 from ftrl_stream.features.scanner import NO_KEYS, NO_TIMESTAMPS, Scanner
 from ftrl_stream.jit import kernel
-from ftrl_stream.model.slots import probability_of, x_of
+from ftrl_stream.model.slots import probability_of, with_late_clicks, x_of
 from ftrl_stream.model.snapshot import Snapshot
 from ftrl_stream.serving.field_means import CROSS, Means
 from ftrl_stream.serving.instances import CAUSES, InstanceError
@@ -79,7 +80,7 @@ class Scorer:
     def __init__(self, snapshot: Snapshot, weights: WeightSource | None = None) -> None:
         self._spec, self._signed = snapshot.spec, snapshot.spec.features.signed
         self._weights = weights or WeightTable(snapshot.weights, snapshot.spec.features.bits)
-        self._field_means = snapshot.field_means
+        self._field_means, self._late_share = snapshot.field_means, snapshot.late_share
         self.fields, self._sides, self._shares = Means.of(snapshot.field_means)
         self._idle = _idle_desks(msgspec.json.encode(self._spec), self.fields)
 
@@ -92,7 +93,7 @@ class Scorer:
             self._idle.append(desk)
 
     def explain(self, instance: bytes, context: bytes | None = None) -> list[Contribution]:
-        """The bias, the tokens and the means of missing fields. Their logits add up to the instance's.
+        """The bias, tokens, means of missing fields and late clicks. Their logits add up to the instance's.
 
         Raises `InstanceError`.
         """
@@ -100,11 +101,16 @@ class Scorer:
         try:
             scores = self._score(desk, [instance], context)
             scores.check()
-            return [
+            parts = [
                 Contribution("(bias)", "(bias)", self._weights.bias, 1.0),
                 *token_contributions(desk.scanner, desk.scanner.output.rows[0], self._weights, self._signed),
                 *self._mean_contributions(set(self.missing_fields(scores.missing))),
             ]
+            if self._late_share:
+                p = scores.probabilities.item()
+                rest = math.log(p / (1 - p)) - sum(part.logit for part in parts)
+                parts.append(Contribution("(late clicks)", "(late clicks)", rest, 1.0))
+            return parts
         finally:
             self._idle.append(desk)
 
@@ -147,6 +153,8 @@ class Scorer:
                 refused |= {index: Reason(reason) for index, reason in enumerate(reasons, scored) if reason}
             scored += rows
             lacking += lacked
+        if self._late_share:
+            probabilities = with_late_clicks(probabilities, self._late_share)
         return Scores(probabilities, refused, missing if lacking else None)
 
 

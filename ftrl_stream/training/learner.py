@@ -56,11 +56,23 @@ class Learner:
         for observe in self.observers:
             observe(examples, probabilities)
 
+    def relearn(self, examples: Events) -> None:
+        """For later epochs. The model has seen these examples, so measuring them would flatter it."""
+        keep = self.settings.keep_negatives
+        self.model.learn(examples if keep == 1 else examples.take(is_sampled(examples.rows, keep)))
+
     def checkpoint(self, place: Place | None = None) -> Checkpoint:
         """A copy that later learning leaves alone. Its field means are still to be brought up to date."""
-        quality = copy.deepcopy(self.quality)
+        quality, late = copy.deepcopy(self.quality), place and place.join.late
         return Checkpoint(
-            self.spec, self.settings, self.model.state(), quality, self._field_means, self.downsampled, place
+            self.spec,
+            self.settings,
+            self.model.state(),
+            quality,
+            self._field_means,
+            self.downsampled,
+            place,
+            late.share if late else None,
         )
 
     def summary(self, dropped: Drops) -> Summary:

@@ -11,14 +11,14 @@ from ftrl_stream.join.gaps import Verdict
 from ftrl_stream.join.progress import Flow
 from ftrl_stream.kafka.election import Seat
 from ftrl_stream.logs import log
-from ftrl_stream.monitoring.status import TrainerStatus
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner
 from ftrl_stream.training.publishing import Edition, Publisher
+from ftrl_stream.training.reporting import Reporter
 from ftrl_stream.training.topics import TopicFeeder
 
-_REPORT_EVERY_S = 0.25
+_REPORT_EVERY_S = 0.5
 _LAST_WORDS_S = 20.0
 
 
@@ -45,8 +45,9 @@ class Term:
         learner: Learner,
         metrics: TrainerMetrics,
     ) -> None:
-        self._seat, self._learner, self._metrics = seat, learner, metrics
+        self._seat, self._learner = seat, learner
         self._feeder, self._intakes = feeder, feeder.intakes
+        self._reporter = Reporter(settings, feeder.join, learner, lambda: feeder.intakes[0].recent, metrics)
         self._gate = Gate(learner.quality.total())
         self._publisher = Publisher(seat, settings, metrics.publishing)
         # The first checkpoint comes at once, so that no restart goes back to what this start has replaced.
@@ -83,6 +84,8 @@ class Term:
         checkpoint = self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
             state = self._learner.checkpoint(self._feeder.place() if checkpoint else None)
+            if not checkpoint:
+                state.late_share = join.measure_late_share()
             offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent
             self._publisher.submit(Edition(state, recent, offsets, snapshot, self._gate.objection()))
 
@@ -97,9 +100,9 @@ class Term:
                 )
 
     def _report(self) -> None:
-        join, learner = self._feeder.join, self._learner
+        join = self._feeder.join
         in_outage = join.review.next is Verdict.OUTAGE
-        self._metrics.update(TrainerStatus(learner.quality, join, learner.downsampled, in_outage))
+        self._reporter.report(self._feeder.impressions.caught_up)
 
         warnings = set()
         if in_outage:

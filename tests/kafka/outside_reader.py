@@ -75,4 +75,5 @@ def predict(content, weights, event):
             sign = -1 if features["signed"] and token_hash < 0 else 1
             logit += sign * weights.get(abs(token_hash) % 2 ** features["bits"], 0.0)
     logit += sum(mean for field, mean in content["field_means"].items() if field not in event)
-    return 1 / (1 + math.exp(-max(-35, min(35, logit))))
+    probability = 1 / (1 + math.exp(-max(-35, min(35, logit))))
+    return min(probability / (1 - content.get("late_share", 0)), 1 / (1 + math.exp(-35)))
