@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ftrl_stream.events import Array, Events
+from ftrl_stream.events import END, Array, Events
 from ftrl_stream.jit import kernel
 
 
@@ -20,6 +20,10 @@ class Pending:
 
     def __len__(self) -> int:
         return self._count
+
+    @property
+    def oldest_ms(self) -> int:
+        return self._runs[0][0] if self._runs else END
 
     def add(self, impressions: Events) -> None:
         turns_ms = impressions.rows["turn_ms"].copy()

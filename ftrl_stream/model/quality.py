@@ -71,9 +71,24 @@ class Quality(Struct):
         return Sums(*self.second_sums.reshape(-1, 4)[within].sum(axis=0).tolist())
 
     def auc(self) -> float | None:
-        negatives, positives = self.histogram.reshape(-1, 2).T
-        pairs = negatives.sum() * positives.sum()
-        return float((positives * (negatives.cumsum() - negatives / 2)).sum() / pairs) if pairs else None
+        return auc_of(self.histogram.reshape(-1, 2))
+
+    def binned(self, bins: int) -> Array:
+        """The negatives and the positives in each of `bins`, a power of two, by rising score."""
+        binned: Array = np.add.reduceat(self.histogram.reshape(-1, 2), np.arange(0, _BINS, _BINS // bins))
+        return binned
+
+
+def auc_of(binned: Array) -> float | None:
+    negatives, positives = binned.T
+    pairs = negatives.sum() * positives.sum()
+    return float((positives * (negatives.cumsum() - negatives / 2)).sum() / pairs) if pairs else None
+
+
+def bin_probabilities(bins: int) -> Array:
+    """The probability in the middle of each bin."""
+    probabilities: Array = 1 / (1 + np.exp(_BINNED_LOGIT * (1 - (2 * np.arange(bins) + 1) / bins)))
+    return probabilities
 
 
 @kernel

@@ -4,15 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ftrl_stream.join.core import Join
-from ftrl_stream.model.quality import Quality
+from ftrl_stream.monitoring.exposition import Values
+
+PUBLICATIONS = ("full", "delta", "checkpoint")
 
 
 class TrainerStatus(NamedTuple):
-    quality: Quality
-    join: Join
-    downsampled: int
-    in_outage: bool
+    at_s: float
+    due_s: float  # when the oldest waiting impression should be learned; infinite if none waits
+    slots: int
+    values: Values
 
 
 class Published(NamedTuple):
@@ -23,10 +24,10 @@ class Published(NamedTuple):
 
 @dataclass
 class PublishingStatus:
-    """The kinds of publication are "full", "delta" and "checkpoint"."""
+    """The publishing thread writes this while scrapes read it."""
 
     latest: dict[str, Published] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(PUBLICATIONS, 0)))
     withheld: Counter[str] = field(default_factory=Counter)
     withheld_for: str | None = None
     nonzero_weights: int = 0
@@ -35,3 +36,17 @@ class PublishingStatus:
     def record(self, kind: str, version: int, size_bytes: int, at_s: float) -> None:
         self.latest[kind] = Published(version, size_bytes, at_s)
         self.counts[kind] += 1
+
+    def values(self, slots: int) -> Values:
+        latest, withheld = self.latest.copy().items(), dict(self.withheld)
+        return {
+            "ftrl_nonzero_weights": self.nonzero_weights,
+            "ftrl_used_slots": self.used_slots,
+            "ftrl_occupancy_ratio": self.used_slots / slots,
+            "ftrl_published_total": dict(self.counts),
+            "ftrl_published_version": {kind: each.version for kind, each in latest},
+            "ftrl_published_bytes": {kind: each.size_bytes for kind, each in latest},
+            "ftrl_published_timestamp_seconds": {kind: each.at_s for kind, each in latest},
+            "ftrl_snapshots_withheld_total": withheld,
+            "ftrl_gate_closed": {reason: reason == self.withheld_for for reason in withheld},
+        }

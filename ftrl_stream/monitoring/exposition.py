@@ -1,0 +1,86 @@
+"""Brings the catalogue's entries to prometheus-client, and serves them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    make_wsgi_app,
+    start_http_server,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.monitoring.catalogue import CATALOGUE
+
+
+class Distribution(NamedTuple):
+    counts: list[int]  # one for each bucket, and one for what lies beyond
+    total: float
+
+
+# With labels, a number for each label's value or tuple of values. What is None is undefined, and left out.
+Value = float | Mapping[Any, float | None] | Distribution | None
+Values = dict[str, Value]
+
+
+def family(name: str, value: Value) -> Metric:
+    """A metric whose value is kept elsewhere."""
+    entry = CATALOGUE[name]
+    if isinstance(value, Distribution):
+        buckets = list(zip([*map(str, entry.buckets), "+Inf"], accumulate(value.counts), strict=True))
+        return HistogramMetricFamily(name, entry.meaning, buckets, value.total)
+    kind = CounterMetricFamily if entry.kind == "counter" else GaugeMetricFamily
+    metric = kind(name, entry.meaning, labels=entry.labels)
+    for labels, number in value.items() if isinstance(value, Mapping) else [((), value)]:
+        if number is not None:
+            metric.add_metric([labels] if isinstance(labels, str) else labels, number)
+    return metric
+
+
+class Instruments:
+    """Makes metrics that keep their own values."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+
+    def counter(self, name: str) -> Counter:
+        return Counter(name, CATALOGUE[name].meaning, CATALOGUE[name].labels, registry=self.registry)
+
+    def gauge(self, name: str) -> Gauge:
+        """Where processes share it, it shows the lowest of their values."""
+        return Gauge(name, CATALOGUE[name].meaning, registry=self.registry, multiprocess_mode="livemin")
+
+    def histogram(self, name: str) -> Histogram:
+        entry = CATALOGUE[name]
+        return Histogram(name, entry.meaning, buckets=entry.buckets, registry=self.registry)
+
+
+def serve(registry: CollectorRegistry, address: tuple[str, int], is_healthy: Callable[[], bool]) -> None:
+    """Answer /metrics and /healthz from a thread, for good. Raises `FtrlError`."""
+    host, port = address
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise FtrlError(
+            f"Cannot serve metrics on {host}:{port}: {error.strerror}.\nSet metrics.listen to a free address."
+        ) from None
+    ProcessCollector(namespace="ftrl", registry=registry)
+    metrics = make_wsgi_app(registry)
+
+    def route(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if request["PATH_INFO"] != "/healthz":
+            body: Iterable[bytes] = metrics(request, start_response)
+            return body
+        status = "200 OK" if is_healthy() else "503 Service Unavailable"
+        start_response(status, [("Content-Type", "text/plain")])
+        return [f"{status}\n".encode()]
+
+    server.set_app(route)
