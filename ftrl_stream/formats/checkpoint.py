@@ -47,11 +47,15 @@ class Checkpoint(Struct):
     place: Place | None = None  # none after labelled rows
     late_share: float | None = None
 
+    @property
+    def served_late_share(self) -> float:
+        return (self.late_share or 0.0) if self.settings.correct_late_clicks else 0.0
+
     def snapshot(self) -> Snapshot:
         weights = self.model.weights(self.settings)
-        quality, late_share = self.quality, self.late_share if self.settings.correct_late_clicks else None
+        quality = self.quality
         return Snapshot(
-            self.spec, weights, self.field_means, quality.examples, quality.newest_ms, late_share or 0.0
+            self.spec, weights, self.field_means, quality.examples, quality.newest_ms, self.served_late_share
         )
 
 

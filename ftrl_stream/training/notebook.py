@@ -10,13 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ftrl_stream.config import FeatureSettings, load_settings, parse_settings
-from ftrl_stream.events import Array, Messages, Reason, Texts
+from ftrl_stream.events import Array, Events, Messages, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.snapshot import Snapshot, Weights
 from ftrl_stream.serving.field_means import RECENT_MESSAGES, field_means
-from ftrl_stream.serving.instances import CAUSES, Instance, InstanceError, all_to_json, to_json
+from ftrl_stream.serving.instances import (
+    CAUSES,
+    Instance,
+    InstanceError,
+    all_to_json,
+    context_to_json,
+    to_json,
+)
 from ftrl_stream.serving.scorer import Scorer
 from ftrl_stream.training.history import _toss_coins
 from ftrl_stream.training.learner import Learner
@@ -93,19 +100,24 @@ class Model:
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
         """The click probability. Raises `ValueError`."""
-        probability: float = self._predict([to_json(instance)], context).item()
-        return probability
+        return self._fresh_scorer().score_one(to_json(instance), context_to_json(context))[0]
 
     def predict_many(
         self, instances: Iterable[Instance], context: Instance | None = None
     ) -> NDArray[np.float64]:
         """The context's fields join every instance that lacks them. Raises `ValueError`."""
-        return self._predict(all_to_json(instances), context)
+        scores = self._fresh_scorer().score(all_to_json(instances), context_to_json(context))
+        scores.check()
+        return scores.probabilities
 
     def _prepare(self, learner: Learner, saved: Checkpoint | None) -> None:
         self._learner, self._scanner = learner, Scanner(learner.spec)
+        rows, hashes, values, ids, *_ = self._scanner.output
+        self._one = Events(rows[:1], hashes, values, ids)
+        self._one_label, self._one_reason = rows["label"][:1], rows["reason"][:1]
         self._place = saved.place if saved else None
         self._means = saved.field_means if saved else {}
+        self._late_share = saved.served_late_share if saved else 0.0
         self._scorer = self._new_scorer()
         self._queue: list[bytes] = []
         self._queued_labels: list[int] = []
@@ -116,7 +128,7 @@ class Model:
     def _new_scorer(self) -> Scorer:
         spec, no_weights = self._learner.spec, Weights(np.empty(0, np.uint32), np.empty(0, np.float32))
         live = _LiveWeights(self._learner.model)
-        return Scorer(Snapshot(spec, no_weights, self._means, 0, None), live)
+        return Scorer(Snapshot(spec, no_weights, self._means, 0, None, self._late_share), live)
 
     def _next_means(self) -> int:
         """Means take a pass over all slots, so they are renewed at doubling, then at fixed, distances."""
@@ -135,9 +147,15 @@ class Model:
             self._learn(texts, labels, all_or_none=False)
 
     def _learn(self, texts: list[bytes], labels: list[int], all_or_none: bool) -> None:
-        examples = self._scanner.scan(Messages(Texts.of(texts)))
-        examples.rows["label"] = labels
-        reasons, error = examples.rows["reason"], None
+        if (
+            len(texts) == 1
+        ):  # Where predicting and learning take turns, a batch's upkeep would be most of the time.
+            self._scanner.fill(self._scanner.one(texts[0]), 0, False)
+            examples, reasons, self._one_label[0] = self._one, self._one_reason, labels[0]
+        else:
+            examples = self._scanner.scan(Messages(Texts.of(texts)))
+            reasons, examples.rows["label"] = examples.rows["reason"], labels
+        error = None
         if np.count_nonzero(reasons):
             index = int(np.flatnonzero(reasons)[0])
             cause = CAUSES[Reason(reasons[index])]
@@ -153,15 +171,12 @@ class Model:
         if error:
             raise error
 
-    def _predict(self, texts: list[bytes], context: Instance | None) -> NDArray[np.float64]:
+    def _fresh_scorer(self) -> Scorer:
         if self._queue:
             self._learn_queued()
         if self._seen >= self._means_due:
             self._update_means()
-        scores = self._scorer.score(texts, None if context is None else to_json(context, None))
-        if scores.refused:
-            scores.check()
-        return scores.probabilities
+        return self._scorer
 
 
 def _label(label: Any) -> int:

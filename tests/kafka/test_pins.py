@@ -79,7 +79,7 @@ def test_a_reader_written_from_the_docs_agrees_with_ours(kafka, cluster, name, r
     with taken_seat(cluster, name) as seat:
         for step in range(3):
             snapshot = model(step, 1366)
-            published = seat.snapshots.publish(snapshot._replace(spec=small))
+            published = seat.snapshots.publish(snapshot._replace(spec=small, late_share=step / 8))
     assert not published.is_full
     version, content, weights = outside_reader.read_served(kafka.address, name)
     assert (version, weights) == (3, dict(zip(*(array.tolist() for array in snapshot.weights), strict=True)))
