@@ -72,6 +72,7 @@ _JOIN = [
     Entry("ftrl_matched_clicks_total", "Clicks that found an impression."),
     Entry("ftrl_rolling_match_ratio", "Matched clicks over those and the unmatched ones.", _WINDOW),
     Entry("ftrl_click_delay_seconds", "From an impression to each matched click.", buckets=_CLICK_DELAYS_S),
+    Entry("ftrl_late_clicks_ratio", "The share of clicks that come after the window, within join.horizon."),
     Entry("ftrl_click_outage", "1 while training waits for clicks."),
     Entry("ftrl_window_seconds", "How long an impression waits by design: join.window plus join.grace."),
     Entry("ftrl_delay_seconds", "How much longer the oldest waiting impression has waited; 0 if none waits."),

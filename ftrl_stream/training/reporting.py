@@ -59,6 +59,7 @@ class Reporter:
             self._progress = progress
             self._values = self._learning() | self._books() | self._windows.values() | self._watcher.values()
         values = self._values | {"ftrl_click_outage": join.review.next is Verdict.OUTAGE}
+        values["ftrl_late_clicks_ratio"] = join.late_clicks.share
         status = TrainerStatus(self._metrics.clock(), self._due_s(caught_up), 2**self._bits + 1, values)
         self._metrics.update(status)
 
