@@ -10,15 +10,16 @@ from ftrl_stream.features.limits import (
     MAX_TEXT_BYTES,
     MAX_VALUES,
 )
-from ftrl_stream.features.memory import append, byte, packed, put, put_word, short_word, transfer, word
+from ftrl_stream.features.members import COMMA, EQUALS, NULL, add_leaf, read_plain_members
+from ftrl_stream.features.memory import BLOCK, append, byte, packed, put, put_word, short_word, transfer, word
 from ftrl_stream.features.numbers import DOT, NOT_JSON, PAST_LIMIT, read_number, trim_string
 from ftrl_stream.features.strings import QUOTE, read_string
 from ftrl_stream.features.workspace import BOOLEAN, EMPTY, NO_ITEM, NUMBER, STRING
 from ftrl_stream.jit import inline
 
 OK, MALFORMED, TOO_LARGE = int(Reason.NONE), int(Reason.MALFORMED), int(Reason.TOO_LARGE)
-EQUALS, _COLON, _COMMA, _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"=:,[]{}"
-_TRUE, _FALSE, _NULL = packed("true"), packed("false"), packed("null")
+_COLON, _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b":[]{}"
+_TRUE, _FALSE = packed("true"), packed("false")
 _WHITE_SPACE = sum(1 << character for character in b" \t\n\r")
 
 
@@ -40,7 +41,7 @@ def _read_scalar(text: Array, at: int, out: int) -> tuple[int, int, int]:
     if byte(text, at) < _OPEN_LIST:
         at, end = read_number(text, at, out)
         return at, end, NUMBER
-    if short_word(text, at, 4) == _NULL:
+    if short_word(text, at, 4) == NULL:
         return at + 4, out, EMPTY
     size = 4 if short_word(text, at, 4) == _TRUE else 5 if short_word(text, at, 5) == _FALSE else 0
     put_word(text, out, word(text, at))
@@ -64,7 +65,7 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
 
     Returns why the message is refused or OK, the number of leaves, and where `text` is free again.
     """
-    out = stop + 8
+    out = stop + 2 * BLOCK
     at = _skip_space(text, at)
     if byte(text, at) != _OPEN_OBJECT:
         return MALFORMED, count, out
@@ -76,8 +77,12 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
     prefix, prefix_end, closer = 0, 0, _CLOSE_OBJECT
     depth, lists, item_of = 1, 0, NO_ITEM
     while True:
+        if closer == _CLOSE_OBJECT and item_of == NO_ITEM:
+            at, out, count = read_plain_members(text, at, out, (prefix, prefix_end, lists), leaves, count)
+            at = _skip_space(text, at)
         start = out
-        out = append(text, out, prefix, prefix_end)
+        if depth > 1:
+            out = append(text, out, prefix, prefix_end)
         if closer == _CLOSE_OBJECT:
             if byte(text, at) != QUOTE:
                 return MALFORMED, count, out
@@ -117,15 +122,11 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
         if at < 0:
             return TOO_LARGE if at == PAST_LIMIT else MALFORMED, count, out
 
-        leaf = leaves[np.uint64(count)]
-        leaf["start"], leaf["value"], leaf["end"], leaf["written_end"] = start, value, end, out
-        leaf["item_of"], leaf["lists"], leaf["type"], leaf["hidden"] = item_of, lists, holds, False
-        # Readers of numbers and times stop at this byte.
-        put(text, out, 0)
+        add_leaf(text, leaves[np.uint64(count)], (start, value, end, out), item_of, lists, holds)
         count, out, item_of = count + 1, out + 1, NO_ITEM
 
         at = _skip_space(text, at)
-        while byte(text, at) != _COMMA:
+        while byte(text, at) != COMMA:
             if byte(text, at) != closer:
                 return MALFORMED, count, out
             at = _skip_space(text, at + 1)

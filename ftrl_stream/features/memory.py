@@ -1,4 +1,4 @@
-"""Reads and writes a byte array, eight bytes at a time where that pays.
+"""Reads and writes a byte array, many bytes at a time where that pays.
 
 Unlike numba's own indexing, these spend nothing on negative indexes. Like it, they
 check their bounds under `NUMBA_BOUNDSCHECK=1`.
@@ -15,6 +15,9 @@ from numba.extending import intrinsic
 
 from ftrl_stream.events import Array
 from ftrl_stream.jit import inline
+
+BLOCK = 16  # texts up to this size are copied without a call or a loop
+WINDOW = 64  # a bit for each of these bytes fills a word
 
 _INT64 = ir.IntType(64)
 
@@ -53,24 +56,47 @@ def _storer(size: int) -> Any:
     return intrinsic(store)
 
 
+def _within(_context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
+    """A bit for each of the WINDOW bytes at `at`, set where `low <= byte <= high`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), WINDOW)
+        address = _address(context, builder, text, arguments[0], arguments[1], _INT64(WINDOW))
+        block = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        firsts = (builder.insert_element(vector(None), bound, _INT64(0)) for bound in arguments[2:])
+        zeros = ir.VectorType(ir.IntType(32), WINDOW)(None)
+        lows, highs = (builder.shuffle_vector(first, first, zeros) for first in firsts)
+        inside = builder.icmp_unsigned("<=", builder.sub(block, lows), builder.sub(highs, lows))
+        return builder.bitcast(inside, _INT64)
+
+    return numba.uint64(text, numba.int64, numba.uint8, numba.uint8), generate
+
+
 def _transfer(_context: Any, target: Any, out: Any, source: Any, at: Any, size: Any) -> Any:
     """Copy exactly `size` bytes from `source[at:]` to `target[out:]`."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         to = _address(context, builder, target, arguments[0], arguments[1], arguments[4])
         origin = _address(context, builder, source, arguments[2], arguments[3], arguments[4])
-        cgutils.raw_memcpy(builder, to, origin, arguments[4], 1)
+        cgutils.raw_memmove(builder, to, origin, arguments[4], 1)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
 
 
 def _lowest_bit(_context: Any, bits: Any) -> Any:
-    """The position of the lowest set bit."""
+    """The position of the lowest set bit, or 64."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.false_bit)
 
     return numba.int64(numba.uint64), generate
+
+
+def _count_bits(_context: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return numba.uint64(numba.uint64), generate
 
 
 def _strtod(_context: Any, text: Any, at: Any) -> Any:
@@ -91,8 +117,10 @@ byte: Callable[[Array, int], int] = _loader(1, numba.int64)
 word: Callable[[Array, int], np.uint64] = _loader(8, numba.uint64)
 put: Callable[[Array, int, int], None] = _storer(1)
 put_word: Callable[[Array, int, np.uint64], None] = _storer(8)
+within: Callable[[Array, int, int, int], np.uint64] = intrinsic(_within)
 transfer: Callable[[Array, int, Array, int, int], None] = intrinsic(_transfer)
 lowest_bit: Callable[[np.uint64], int] = intrinsic(_lowest_bit)
+count_bits: Callable[[np.uint64], np.uint64] = intrinsic(_count_bits)
 strtod: Callable[[Array, int], float] = intrinsic(_strtod)
 
 
@@ -109,11 +137,13 @@ def short_word(text: Array, at: int, size: int) -> np.uint64:
 
 @inline
 def append(text: Array, out: int, start: int, end: int) -> int:
-    """Copy `text[start:end]` to `out`, and return where it ends. Spoils up to seven bytes after that."""
-    done = 0
-    while done < end - start:
-        put_word(text, out + done, word(text, start + done))
-        done += 8
+    """Copy `text[start:end]` to `out`, and return where it ends. Spoils up to BLOCK bytes after that."""
+    if end - start <= BLOCK:
+        low, high = word(text, start), word(text, start + 8)
+        put_word(text, out, low)
+        put_word(text, out + 8, high)
+    else:
+        transfer(text, out, text, start, end - start)
     return out + end - start
 
 

@@ -1,8 +1,8 @@
 """Turns lists of name/value pairs into nested fields: `"a": [{"name": "b", "value": 1}]` gives `a.b=1`."""
 
 from ftrl_stream.events import Array
-from ftrl_stream.features.flatten import EQUALS
 from ftrl_stream.features.limits import MAX_NAME_BYTES, MAX_TEXT_BYTES
+from ftrl_stream.features.members import EQUALS
 from ftrl_stream.features.memory import append, byte, packed, put, short_word, wide
 from ftrl_stream.features.numbers import DOT
 from ftrl_stream.features.workspace import EMPTY, Record

@@ -33,13 +33,9 @@ def make_workspace(
     spec: FeatureSpec | None,
     stream: StreamSettings | None = None,
     label_field: str | None = None,
-    *,
-    expected: Sequence[str] | None = None,
+    expected: Sequence[str] = (),
 ) -> w.Workspace:
-    """Memory is taken only as far as messages use it. Raises `SettingsError`.
-
-    With `expected`, tokens are traced to their leaves, and the presence of these fields is noted.
-    """
+    """Memory is taken only as far as messages use it. Raises `SettingsError`."""
     tables = _Tables()
     if stream:
         tables.add_stream(stream)
@@ -47,10 +43,10 @@ def make_workspace(
         tables.add_role(label_field, w.LABEL_ROLE)
     if spec:
         tables.add_features(spec)
-    for number, name in enumerate(expected or ()):
+    for number, name in enumerate(expected):
         tables.add_pattern(name, w.IS_EXPECTED, number)
     tables.plan["needs_label"] = bool(label_field)
-    tables.plan["traced"] = expected is not None or bool(tables.crosses)
+    tables.plan["traced"] = bool(tables.crosses)
     tables.plan["text_start"] = len(tables.text)
     text = np.zeros(len(tables.text) + _TEXT_ROOM, np.uint8)
     text[: len(tables.text)] = tables.text

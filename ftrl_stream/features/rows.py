@@ -157,6 +157,6 @@ def _add_leaf(text: Array, leaf: Record, start: int, end: int, roles: int) -> in
     leaf["value"], leaf["end"], leaf["written_end"] = start, trim_string(text, start, end), end
     leaf["lists"], leaf["type"], leaf["hidden"] = 0, STRING, False
     leaf["rule"]["roles"], leaf["rule"]["kind"], leaf["rule"]["exploded"] = roles, IGNORE, False
-    leaf["rule"]["expected"] = UNEXPECTED
+    leaf["rule"]["key"], leaf["rule"]["expected"] = 0, UNEXPECTED
     put(text, end, 0)
     return end + 1

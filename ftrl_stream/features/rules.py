@@ -116,6 +116,9 @@ def classify(text: Array, leaves: Array, patterns: Array, rules: Array) -> None:
         leaf = leaves[index]
         name, name_end = wide(leaf["start"]), leaf["value"] - 1
         key = name_key(text, name, name_end)
+        # Most messages have the fields of the one before, in the same order.
+        if leaf["rule"]["key"] == key:
+            continue
         place = key >> uint64(64 - CACHE_BITS)
         if rules[place]["key"] != key:
             if rules[place ^ uint64(1)]["key"] == key:

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec, StreamSettings
 from ftrl_stream.config.units import epoch_ms
 from ftrl_stream.events import BEGINNING, ROW, Array, Events, Messages, Reason, Texts
 from ftrl_stream.features.identity import STAMP_BYTES
-from ftrl_stream.features.limits import MAX_ITEMS
+from ftrl_stream.features.limits import MAX_ITEMS, MAX_MESSAGE_BYTES
 from ftrl_stream.features.plan import has_values, make_workspace
 from ftrl_stream.features.rows import ID_ROOM, TOKEN_ROOM, Output, fill_rows
 from ftrl_stream.features.workspace import CROSSED, IGNORE
 
 _ROWS = 2**15 + MAX_ITEMS
 _TOKENS = 2**21 + TOKEN_ROOM
-NO_KEYS = Texts.of([])
-NO_TIMESTAMPS = np.empty(0, np.int64)
+_NO_KEYS = Texts.of([])
+_NO_TIMESTAMPS = np.empty(0, np.int64)
 
 
 class Token(NamedTuple):
@@ -30,8 +32,8 @@ class Scanner:
     """Validates and hashes messages without the GIL. Each thread needs a scanner of its own.
 
     Without `spec` there are no tokens. With `stream`, an event must have an ID and a time,
-    unless `label_field` names its label. `expected` fills in `output.present`, and with
-    `keep_owners` also `output.owners`. Raises `SettingsError`.
+    unless `label_field` names its label. `expected` fills in `output.present`, and `traced`
+    `output.owners`. Raises `SettingsError`.
     """
 
     def __init__(
@@ -42,10 +44,11 @@ class Scanner:
         label_field: str | None = None,
         keep_ids: bool = False,
         needs_id_and_time: bool = True,
-        expected: Sequence[str] | None = None,
-        keep_owners: bool = False,
+        expected: Sequence[str] = (),
+        traced: bool = False,
     ) -> None:
-        self.work = make_workspace(spec, stream, label_field, expected=expected)
+        self.work = make_workspace(spec, stream, label_field, expected)
+        self.work.plan["traced"] |= traced
         in_text = stream and stream.time_field != "kafka:timestamp" and "%" in (stream.time_format or "")
         self._time_pattern = stream.time_format if stream and in_text else None
         self._needs_time = bool(stream and needs_id_and_time and not label_field)
@@ -56,8 +59,8 @@ class Scanner:
             values=np.empty(_TOKENS if has_values(spec) else 0),
             ids=np.empty(2 * ID_ROOM if keep_ids else 0, np.uint8),
             stamps=np.zeros((_ROWS, STAMP_BYTES if self._time_pattern else 0), np.uint8),
-            present=np.empty((_ROWS, len(expected or ())), np.bool_),
-            owners=np.empty((_TOKENS if keep_owners else 0, 2), np.int16),
+            present=np.empty((_ROWS, len(expected)), np.bool_),
+            owners=np.empty((_TOKENS if traced else 0, 2), np.int16),
         )
 
     def scan(self, messages: Messages) -> Events:
@@ -76,8 +79,8 @@ class Scanner:
 
     def scan_in_place(self, messages: Messages) -> Iterator[Events]:
         """The rows of `scan` in one or more parts. Each lies in `output`, until the next overwrites it."""
-        texts, keys = _uniform(messages.values), _uniform(messages.keys) if messages.keys else NO_KEYS
-        timestamps_ms = NO_TIMESTAMPS if messages.timestamps_ms is None else messages.timestamps_ms
+        texts, keys = _uniform(messages.values), _uniform(messages.keys) if messages.keys else _NO_KEYS
+        timestamps_ms = _NO_TIMESTAMPS if messages.timestamps_ms is None else messages.timestamps_ms
         record = (keys, np.ascontiguousarray(timestamps_ms))
         output, done = self.output, 0
         while True:
@@ -90,8 +93,35 @@ class Scanner:
             if done == len(texts.starts):
                 return
 
+    def fill(self, texts: Texts, first: int, context: bool) -> tuple[int, int, int, int]:
+        """`fill_rows` with no delay and no look at types: `texts` must come from `Texts.of` or `one`."""
+        counts: tuple[int, int, int, int] = self._compiled(
+            self.work, texts, _NO_KEYS, _NO_TIMESTAMPS, first, self.output, context
+        )
+        return counts
+
+    def one(self, message: bytes) -> Texts:
+        """`Texts.of([message])` in a tenth of the time. The next call overwrites it."""
+        room, texts = self._room
+        size = texts.ends[0] = len(message)
+        if size <= MAX_MESSAGE_BYTES:  # The kernel refuses a longer one unread.
+            room[:size] = message
+        return texts
+
+    @cached_property
+    def _room(self) -> tuple[memoryview, Texts]:
+        data = np.empty(MAX_MESSAGE_BYTES, np.uint8)
+        return data.data, _uniform(Texts(data, np.zeros(1, np.int64), np.zeros(1, np.int64)))
+
+    @cached_property
+    def _compiled(self) -> Any:
+        # Looking at the types of so many arrays on every call takes longer than scanning a message.
+        sample = (self.work, _NO_KEYS, _NO_KEYS, _NO_TIMESTAMPS, 0, self.output, False)
+        return cast(Any, fill_rows).compile(tuple(map(numba.typeof, sample)))
+
     def last_tokens(self, count: int) -> list[Token]:
-        """The `count` tokens of the last event that was hashed. Needs `expected`."""
+        """The `count` tokens of the last event that was hashed. Needs `traced`."""
+        assert self.work.plan["traced"]
         tokens: list[Token] = []
         for leaf, start, end in self.work.origins[:count].tolist():
             if leaf == CROSSED:

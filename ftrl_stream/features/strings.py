@@ -6,10 +6,10 @@ from ftrl_stream.events import Array
 from ftrl_stream.features.memory import byte, lowest_bit, put, put_word, word
 from ftrl_stream.jit import inline
 
-QUOTE, _BACKSLASH, _U = b'"\\u'
+QUOTE, BACKSLASH, _U = b'"\\u'
 _ESCAPES, _ESCAPED = tuple(b'"\\/bfnrt'), tuple(b'"\\/\b\f\n\r\t')
 _QUOTES, _BACKSLASHES, _SPACES, _ONES, _TOP_BITS = (
-    uint64(0x0101010101010101 * each) for each in (QUOTE, _BACKSLASH, 0x20, 0x01, 0x80)
+    uint64(0x0101010101010101 * each) for each in (QUOTE, BACKSLASH, 0x20, 0x01, 0x80)
 )
 
 
@@ -38,7 +38,7 @@ def read_string(text: Array, at: int, out: int) -> tuple[int, int]:
 def _read_special(text: Array, at: int, out: int) -> tuple[int, int]:
     if byte(text, at) < 0x20:
         return -1, out
-    if byte(text, at) == _BACKSLASH:
+    if byte(text, at) == BACKSLASH:
         return _read_escape(text, at, out)
     while byte(text, at) >= 0x80:
         size = _character_size(word(text, at))
@@ -90,7 +90,7 @@ def _read_escape(text: Array, at: int, out: int) -> tuple[int, int]:
 @inline
 def _code_unit(text: Array, at: int) -> int:
     """The value of the `\\uXXXX` at `at`, or -1."""
-    if byte(text, at) != _BACKSLASH or byte(text, at + 1) != _U:
+    if byte(text, at) != BACKSLASH or byte(text, at + 1) != _U:
         return -1
     code = 0
     for index in range(at + 2, at + 6):

@@ -37,35 +37,44 @@ def read_leaves(work: Workspace, at: int, stop: int, first: int) -> tuple[int, i
 @kernel
 def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Array) -> int:
     """Write the tokens of the first `count` leaves. Returns their number, or -1 if they are too many."""
-    text, traced = work.text, work.plan[0]["traced"]
-    tokens = 0
+    text, tokens = work.text, 0
+    origins = work.origins[: MAX_TOKENS * work.plan[0]["traced"]]
     for index in range(count):
         leaf = work.leaves[index]
         kind = leaf["rule"]["kind"]
         if (kind == IGNORE) | (leaf["type"] == EMPTY) | leaf["hidden"]:
             continue
-        at = wide(leaf["value"])
-        while at != DONE:
-            if kind == CATEGORY:
-                start, end, x, at = wide(leaf["start"]), wide(leaf["end"]), 1.0, DONE
-            else:
-                if out > MAX_TEXT_BYTES:
-                    return -1
-                start = out
-                end, x, at = next_token(text, out, leaf, at, work.constants)
-                out = end
-                if kind == TEXT and at == DONE:
-                    break
+        if kind == CATEGORY:
             if tokens == MAX_TOKENS:
                 return -1
-            hashes[uint64(tokens)] = hash_token(text, start, end)
-            if len(values):
-                values[uint64(tokens)] = x
-            if traced:
-                origin = work.origins[uint64(tokens)]
-                origin["leaf"], origin["start"], origin["end"] = index, start, end
-            tokens += 1
+            span = (wide(leaf["start"]), wide(leaf["end"]))
+            tokens = _add_token(text, span, index, 1.0, tokens, (hashes, values, origins))
+            continue
+        at = wide(leaf["value"])
+        while at != DONE:
+            if out > MAX_TEXT_BYTES:
+                return -1
+            end, x, at = next_token(text, out, leaf, at, work.constants)
+            if kind == TEXT and at == DONE:
+                break
+            if tokens == MAX_TOKENS:
+                return -1
+            tokens, out = _add_token(text, (out, end), index, x, tokens, (hashes, values, origins)), end
     return _cross(work, tokens, hashes, values) if len(work.crosses) else tokens
+
+
+@inline
+def _add_token(
+    text: Array, span: tuple[int, int], leaf: int, x: float, tokens: int, output: tuple[Array, Array, Array]
+) -> int:
+    hashes, values, origins = output
+    hashes[uint64(tokens)] = hash_token(text, span[0], span[1])
+    if len(values):
+        values[uint64(tokens)] = x
+    if len(origins):
+        origin = origins[uint64(tokens)]
+        origin["leaf"], origin["start"], origin["end"] = leaf, span[0], span[1]
+    return tokens + 1
 
 
 @inline

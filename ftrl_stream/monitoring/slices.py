@@ -38,7 +38,7 @@ class Slices:
         self.lookup: Lookup = np.zeros(_KNOWN_PLACES, _KNOWN), np.zeros(1 + len(fields), np.int64)
         self._named: list[set[int]] = [set() for _ in fields]
         self._scanners = [
-            Scanner(replace(spec, features=replace(spec.features, include=(field,), crosses=())), expected=())
+            Scanner(replace(spec, features=replace(spec.features, include=(field,), crosses=())), traced=True)
             for field in fields
         ]
 
@@ -97,9 +97,8 @@ def _newest(recent: list[Messages]) -> Messages:
 
 
 @inline
-def lines_of(lookup: Lookup, hashes: Array) -> Array:
-    """An example's lines: 0, then one for each field. Of a list's values, the last known one counts."""
-    known, lines = lookup
+def find_lines(known: Array, hashes: Array, lines: Array) -> None:
+    """Write an example's lines: 0, then one for each field. Of a list's values, the last known one counts."""
     for field in range(len(lines)):
         lines[field] = field
     if len(lines) > 1:
@@ -109,4 +108,3 @@ def lines_of(lookup: Lookup, hashes: Array) -> Array:
                 if known[place]["hash"] == token_hash:
                     lines[known[place]["field"]] = known[place]["line"]
                 place = (place + 1) & (_KNOWN_PLACES - 1)
-    return lines

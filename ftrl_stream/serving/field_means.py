@@ -55,7 +55,7 @@ def field_means(
     fields = _candidates(spec, joinable or _sample(Scanner(None, stream, needs_id_and_time=False), recent))
     if not fields:
         return {}
-    scanner = Scanner(spec, stream, needs_id_and_time=bool(joinable), expected=fields, keep_owners=True)
+    scanner = Scanner(spec, stream, needs_id_and_time=bool(joinable), expected=fields, traced=True)
     table, output = WeightTable(weights, spec.features.bits), scanner.output
     sums, always, examples = np.zeros((len(fields) + 1,) * 2), np.ones(len(fields), bool), 0
     has_tokens = np.zeros(len(fields) + 1, bool)
@@ -73,13 +73,11 @@ def field_means(
 
 def _newest(recent: Sequence[Messages]) -> list[Messages]:
     batches, wanted = [], RECENT_MESSAGES
-    for values, keys, timestamps_ms in reversed(recent):
+    for messages in reversed(recent):
         if wanted <= 0:
             break
-        last = slice(-wanted, None)
-        stamps = None if timestamps_ms is None else timestamps_ms[last]
-        batches.append(Messages(values.take(last), keys and keys.take(last), stamps))
-        wanted -= len(values.starts)
+        batches.append(messages.take(slice(-wanted, None)))
+        wanted -= len(messages.values.starts)
     return batches
 
 

@@ -37,7 +37,7 @@ def importance(
     """Takes about 0.2 ms for each message. Of an exploded list, the last item stands for all."""
     features = snapshot.spec.features
     # `where` and `explode` count, but the sample has lost the Kafka records that may hold ID and time.
-    scanner = Scanner(snapshot.spec, stream, expected=(), needs_id_and_time=False)
+    scanner = Scanner(snapshot.spec, stream, traced=True, needs_id_and_time=False)
     table = WeightTable(snapshot.weights, features.bits)
     occurrences: Counter[str] = Counter()
     token_logits: dict[str, float] = defaultdict(float)

@@ -69,6 +69,10 @@ def to_json(instance: Instance, index: int | None = 0) -> bytes:
         raise InstanceError(index, f"cannot be written as JSON ({error})") from None
 
 
+def context_to_json(context: Instance | None) -> bytes | None:
+    return None if context is None else to_json(context, None)
+
+
 def all_to_json(instances: Any) -> list[bytes]:
     """From dicts, JSON texts, or a data frame of pandas, Polars, Arrow or the like."""
     if isinstance(instances, Mapping | bytes | str):

@@ -7,7 +7,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,16 @@ from prometheus_client import CollectorRegistry, Metric
 
 from ftrl_stream.config import Settings, parse_settings
 from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import Array
 from ftrl_stream.formats.snapshot import load_model
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.snapshots import Published, SnapshotFollower
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.replica_metrics import ReplicaMetrics
-from ftrl_stream.serving.instances import Instance, all_to_json, to_json
-from ftrl_stream.serving.scorer import Scorer, Scores
+from ftrl_stream.serving.instances import Instance, all_to_json, context_to_json, to_json
+from ftrl_stream.serving.scorer import Scorer
+
+Item = TypeVar("Item")
 
 _POLL_S = 0.5
 _RETRY_S = 2.0
@@ -92,7 +95,13 @@ class Replica:
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
         """The click probability of a dict or a JSON object. Raises `FtrlError`."""
-        probability: float = self._score([to_json(instance)], context)[0].item()
+        scorer = (self._loaded or self._first_loaded()).scorer
+        probability, missing = scorer.score_one(to_json(instance), context_to_json(context))
+        self._singles.append(probability)
+        if missing is not None:
+            self._lacks.append((scorer, missing))
+        if len(self._singles) >= _UNTALLIED:
+            self.tally()
         return probability
 
     def predict_many(
@@ -105,9 +114,16 @@ class Replica:
         self, instances: Iterable[Instance], context: Instance | None = None
     ) -> Predictions:
         """As `predict_many`, with the version that gave the probabilities."""
-        probabilities, version = self._score(all_to_json(instances), context)
+        scorer, version, _ = self._loaded or self._first_loaded()
+        scores = scorer.score(all_to_json(instances), context_to_json(context))
+        scores.check()
         # The caller may change its array before ours is counted.
-        return Predictions(probabilities.copy(), version)
+        self._batches.append(scores.probabilities.copy())
+        if scores.missing is not None:
+            self._lacks.append((scorer, scores.missing))
+        if max(len(self._batches), len(scores.probabilities)) >= _UNTALLIED:
+            self.tally()
+        return Predictions(scores.probabilities, version)
 
     def collect(self) -> Iterable[Metric]:
         """Makes the replica a Prometheus collector: `prometheus_client.REGISTRY.register(replica)`."""
@@ -117,16 +133,13 @@ class Replica:
     def tally(self) -> None:
         """Bring `metrics` up to date."""
         with self._tallying:
-            calls = [self._untallied.popleft() for _ in range(len(self._untallied))]
-            counts: dict[Scorer, list[NDArray[np.int64]]] = {}
-            for scorer, scores in calls:
-                if scores.missing is not None:
-                    counts.setdefault(scorer, []).append(scores.missing)
+            counts: dict[Scorer, list[Array]] = {}
+            for scorer, lacked in _drain(self._lacks):
+                counts.setdefault(scorer, []).append(lacked)
             missing: Counter[str] = Counter()
             for scorer, each in counts.items():
                 missing.update(scorer.missing_fields(np.sum(each, axis=0)))
-            if calls:
-                self.metrics.scored(np.concatenate([scores.probabilities for _, scores in calls]), missing)
+            self.metrics.scored(np.concatenate([_drain(self._singles), *_drain(self._batches)]), missing)
 
     def close(self) -> None:
         """Stop following. The model that is loaded goes on answering."""
@@ -150,7 +163,9 @@ class Replica:
         self._why_unready = ""
         self._thread: threading.Thread | None = None
         self._settled, self._closed = threading.Event(), threading.Event()
-        self._untallied: deque[tuple[Scorer, Scores]] = deque()
+        self._singles: deque[float] = deque()
+        self._batches: deque[Array] = deque()
+        self._lacks: deque[tuple[Scorer, Array]] = deque()
         self._tallying = threading.Lock()
 
     def _start(self, settings: Settings) -> None:
@@ -189,15 +204,12 @@ class Replica:
         self._settled.set()
         self.tally()  # Calls that wait to be counted keep their old versions in memory.
 
-    def _score(self, instances: list[bytes], context: Instance | None) -> tuple[NDArray[np.float64], int]:
-        if self._loaded is None:
-            self.wait_until_ready()
-        assert self._loaded is not None
-        scorer, version, _ = self._loaded
-        scores = scorer.score(instances, None if context is None else to_json(context, None))
-        if scores.refused:
-            scores.check()
-        self._untallied.append((scorer, scores))
-        if len(self._untallied) >= _UNTALLIED or len(instances) >= _UNTALLIED:
-            self.tally()
-        return scores.probabilities, version
+    def _first_loaded(self) -> _Loaded:
+        self.wait_until_ready()
+        assert self._loaded
+        return self._loaded
+
+
+def _drain(queue: deque[Item]) -> list[Item]:
+    """What other threads add meanwhile stays for the next time."""
+    return [queue.popleft() for _ in range(len(queue))]

@@ -3,16 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import msgspec
-import numba
 import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec
 from ftrl_stream.events import Array, Reason, Texts
-from ftrl_stream.features.rows import fill_rows
-from ftrl_stream.features.scanner import NO_KEYS, NO_TIMESTAMPS, Scanner
+from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.jit import kernel
 from ftrl_stream.model.slots import probability_of, with_late_clicks, x_of
 from ftrl_stream.model.snapshot import Snapshot
@@ -50,26 +48,19 @@ class Contribution(NamedTuple):
         return self.weight * self.x
 
 
-class Desk:
+class _Desk:
     """What one thread needs while it scores."""
 
-    def __init__(self, spec: FeatureSpec, fields: tuple[str, ...]) -> None:
-        self.scanner = Scanner(spec, expected=fields)
-        self.weights = np.empty(len(self.scanner.output.hashes))
-        self._start, self._end = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        # Looking at the types of so many arrays on every call takes longer than scoring an instance.
-        sample = (self.scanner.work, NO_KEYS, NO_KEYS, NO_TIMESTAMPS, 0, self.scanner.output, False)
-        self.fill_rows = cast(Any, fill_rows).compile(tuple(map(numba.typeof, sample)))
-
-    def texts(self, instances: Sequence[bytes]) -> Texts:
-        if len(instances) != 1:
-            return Texts.of(instances)
-        self._end[0] = len(instances[0])
-        return Texts(np.frombuffer(instances[0], np.uint8), self._start, self._end)
+    def __init__(self, spec: FeatureSpec, fields: tuple[str, ...], traced: bool) -> None:
+        self.scanner = Scanner(spec, expected=fields, traced=traced)
+        output = self.scanner.output
+        self.hashes, self.weights = output.hashes, np.empty(len(output.hashes))
+        self.probabilities, self.missing = np.empty(len(output.rows)), np.empty(len(fields), np.int64)
+        self.events = (output.rows, output.hashes, output.values, self.weights, output.present)
 
 
-@functools.lru_cache(maxsize=8)
-def _idle_desks(_spec: bytes, _fields: tuple[str, ...]) -> list[Desk]:
+@functools.lru_cache(maxsize=16)
+def _idle_desks(_spec: bytes, _fields: tuple[str, ...], _traced: bool) -> list[_Desk]:
     """Desks outlive a scorer, so that a new version does not start with cold ones."""
     return []
 
@@ -82,37 +73,57 @@ class Scorer:
         self._weights = weights or WeightTable(snapshot.weights, snapshot.spec.features.bits)
         self._field_means, self._late_share = snapshot.field_means, snapshot.late_share
         self.fields, self._sides, self._shares = Means.of(snapshot.field_means)
-        self._idle = _idle_desks(msgspec.json.encode(self._spec), self.fields)
+        spec = msgspec.json.encode(self._spec)
+        self._idle = {traced: _idle_desks(spec, self.fields, traced) for traced in (False, True)}
 
     def score(self, instances: Sequence[bytes], context: bytes | None = None) -> Scores:
         """The context's fields join every instance that lacks them. A bad one raises `InstanceError`."""
-        desk = self._take_desk()
+        texts = Texts.of(instances if context is None else [context, *instances])
+        probabilities, missing = np.empty(len(instances)), None
+        refused: dict[int, Reason] = {}
+        done = scored = 0
+        desk = self._take_desk(False)
         try:
-            return self._score(desk, instances, context)
+            while scored < len(instances):
+                done, rows, bad, lacking = self._score_part(desk, texts, done, context is not None)
+                probabilities[scored : scored + rows] = desk.probabilities[:rows]
+                if bad:
+                    reasons = enumerate(desk.scanner.output.rows["reason"][:rows].tolist(), scored)
+                    refused |= {index: Reason(reason) for index, reason in reasons if reason}
+                if lacking:
+                    missing = desk.missing.copy() if missing is None else missing + desk.missing
+                scored += rows
         finally:
-            self._idle.append(desk)
+            self._idle[False].append(desk)
+        return Scores(probabilities, refused, missing)
+
+    def score_one(self, instance: bytes, context: bytes | None = None) -> tuple[float, Array | None]:
+        """The probability, and `missing` as in `Scores`. Raises `InstanceError`."""
+        desk = self._take_desk(False)
+        try:
+            return self._score_one(desk, instance, context)
+        finally:
+            self._idle[False].append(desk)
 
     def explain(self, instance: bytes, context: bytes | None = None) -> list[Contribution]:
         """The bias, tokens, means of missing fields and late clicks. Their logits add up to the instance's.
 
         Raises `InstanceError`.
         """
-        desk = self._take_desk()
+        desk = self._take_desk(True)
         try:
-            scores = self._score(desk, [instance], context)
-            scores.check()
+            p, missing = self._score_one(desk, instance, context)
             parts = [
                 Contribution("(bias)", "(bias)", self._weights.bias, 1.0),
                 *token_contributions(desk.scanner, desk.scanner.output.rows[0], self._weights, self._signed),
-                *self._mean_contributions(set(self.missing_fields(scores.missing))),
+                *self._mean_contributions(set(self.missing_fields(missing))),
             ]
             if self._late_share:
-                p = scores.probabilities.item()
                 rest = math.log(p / (1 - p)) - sum(part.logit for part in parts)
                 parts.append(Contribution("(late clicks)", "(late clicks)", rest, 1.0))
             return parts
         finally:
-            self._idle.append(desk)
+            self._idle[True].append(desk)
 
     def missing_fields(self, missing: Array | None) -> dict[str, int]:
         counts = () if missing is None else missing.tolist()
@@ -125,37 +136,39 @@ class Scorer:
             if missing.intersection(name.split(CROSS))
         ]
 
-    def _take_desk(self) -> Desk:
+    def _take_desk(self, traced: bool) -> _Desk:
         try:
-            return self._idle.pop()
+            return self._idle[traced].pop()
         except IndexError:
-            return Desk(self._spec, self.fields)
+            return _Desk(self._spec, self.fields, traced)
 
-    def _score(self, desk: Desk, instances: Sequence[bytes], context: bytes | None) -> Scores:
-        has_context = context is not None
-        texts = desk.texts(instances if context is None else [context, *instances])
-        work, output, fill = desk.scanner.work, desk.scanner.output, desk.fill_rows
-        probabilities, missing = np.empty(len(instances)), np.zeros(len(self.fields), np.int64)
-        refused: dict[int, Reason] = {}
-        done = scored = lacking = 0
-        while scored < len(instances):
-            done, rows, tokens, _ = fill(work, texts, NO_KEYS, NO_TIMESTAMPS, done, output, has_context)
-            if done < 0:
-                raise InstanceError(None, CAUSES[Reason(-done)])
-            self._weights.look_up(output.hashes, tokens, desk.weights)
-            bad, lacked = _add_up(
-                (output.rows, output.hashes, output.values, desk.weights, output.present),
-                (self._weights.bias, self._signed, self._sides, self._shares),
-                (probabilities, missing, scored, rows),
-            )
-            if bad:
-                reasons = output.rows["reason"][:rows].tolist()
-                refused |= {index: Reason(reason) for index, reason in enumerate(reasons, scored) if reason}
-            scored += rows
-            lacking += lacked
+    def _score_one(self, desk: _Desk, instance: bytes, context: bytes | None) -> tuple[float, Array | None]:
+        texts = desk.scanner.one(instance) if context is None else Texts.of([context, instance])
+        _, _, bad, lacking = self._score_part(desk, texts, 0, context is not None)
+        if bad:
+            raise InstanceError(0, CAUSES[Reason(desk.scanner.output.rows["reason"][0])])
+        return desk.probabilities.item(0), desk.missing.copy() if lacking else None
+
+    def _score_part(self, desk: _Desk, texts: Texts, first: int, context: bool) -> tuple[int, int, int, int]:
+        """Returns the next text, and how many instances are on the desk, are refused and lack a field."""
+        done, rows, tokens, _ = desk.scanner.fill(texts, first, context)
+        if done < 0:
+            raise InstanceError(None, CAUSES[Reason(-done)])
+        weights = self._weights
+        weights.look_up(desk.hashes, tokens, desk.weights)
+        bad, lacking = _add_up(
+            desk.events,
+            rows,
+            weights.bias,
+            self._signed,
+            self._sides,
+            self._shares,
+            desk.probabilities,
+            desk.missing,
+        )
         if self._late_share:
-            probabilities = with_late_clicks(probabilities, self._late_share)
-        return Scores(probabilities, refused, missing if lacking else None)
+            desk.probabilities[:rows] = with_late_clicks(desk.probabilities[:rows], self._late_share)
+        return done, rows, bad, lacking
 
 
 def token_contributions(
@@ -174,31 +187,37 @@ def token_contributions(
 @kernel
 def _add_up(
     events: tuple[Array, Array, Array, Array, Array],
-    model: tuple[float, bool, Array, Array],
-    results: tuple[Array, Array, int, int],
+    count: int,
+    bias: float,
+    signed: bool,
+    sides: Array,
+    shares: Array,
+    probabilities: Array,
+    missing: Array,
 ) -> tuple[int, int]:
     """Returns how many instances are refused, and how many lack a field."""
     rows, hashes, values, weights, present = events
-    bias, signed, sides, shares = model
-    probabilities, missing, first, count = results
+    for field in range(len(missing)):
+        missing[field] = 0
     refused = lacking = 0
     for index in range(count):
         row = rows[index]
         if row["reason"]:
-            probabilities[first + index] = np.nan
+            probabilities[index] = np.nan
             refused += 1
             continue
         logit = bias
-        for token in range(row["token_start"], row["token_end"]):
+        for token in range(np.uint64(row["token_start"]), np.uint64(row["token_end"])):
             logit += weights[token] * x_of(hashes, values, token, signed)
         has, absent = present[index], 0
         for field in range(len(has)):
-            missing[field] += not has[field]
             absent += not has[field]
         if absent:
             lacking += 1
+            for field in range(len(has)):
+                missing[field] += not has[field]
             for share in range(len(shares)):
                 if not (has[sides[share, 0]] and has[sides[share, 1]]):
                     logit += shares[share]
-        probabilities[first + index] = probability_of(logit)
+        probabilities[index] = probability_of(logit)
     return refused, lacking

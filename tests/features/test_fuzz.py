@@ -74,7 +74,7 @@ def test_fuzzed_messages_are_judged_as_by_msgspec_and_hashed_as_by_the_reference
     deadline_s = time.monotonic() + (seconds or float(os.environ.get("FTRL_FUZZ_SECONDS", 10)))
     rng, plain, settings = random.Random(seed), tokenizer(**FEATURES), parse_settings(EVERYTHING)
     loaded = Scanner(
-        settings.feature_spec(), settings.impressions, keep_ids=True, expected=["n", "e.n"], keep_owners=True
+        settings.feature_spec(), settings.impressions, keep_ids=True, expected=["n", "e.n"], traced=True
     )
     while True:
         batch = [mutated(rng) for _ in range(5000)]
