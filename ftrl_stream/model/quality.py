@@ -14,6 +14,7 @@ RECENT_SECONDS = 3600
 # AUC comes from a histogram of logits, so that its memory is fixed. Scores in one bin count as tied.
 _BINS = 2**14
 _BINNED_LOGIT = 16.0
+BIN_PROBABILITIES = 1 / (1 + np.exp(-_BINNED_LOGIT * ((2 * np.arange(_BINS) + 1) / _BINS - 1)))
 
 
 class Sums(NamedTuple):
@@ -83,12 +84,6 @@ def auc_of(binned: Array) -> float | None:
     negatives, positives = binned.T
     pairs = negatives.sum() * positives.sum()
     return float((positives * (negatives.cumsum() - negatives / 2)).sum() / pairs) if pairs else None
-
-
-def bin_probabilities(bins: int) -> Array:
-    """The probability in the middle of each bin."""
-    probabilities: Array = 1 / (1 + np.exp(_BINNED_LOGIT * (1 - (2 * np.arange(bins) + 1) / bins)))
-    return probabilities
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from ftrl_stream.events import Array, Events
 from ftrl_stream.jit import kernel
 from ftrl_stream.model.slots import probability_of, x_of
-from ftrl_stream.monitoring.slices import Lookup, lines_of
+from ftrl_stream.monitoring.slices import Lookup, find_lines
 
 
 class Weigher(Protocol):
@@ -48,6 +48,7 @@ def _add_quality(
     batch: tuple[Array, Array, Array], shares: tuple[float, float], lookup: Lookup, sums: Array, chosen: Array
 ) -> int:
     rows, hashes, probabilities = batch
+    known, lines = lookup
     count, is_sliced = 0, len(sums) > 1
     for index in range(len(rows)):
         row = rows[index]
@@ -58,7 +59,8 @@ def _add_quality(
         if is_chosen | (label == 1):
             p, weight = probabilities[index], 1.0 if label else 1.0 / shares[0]
             loss = -math.log(p if label else 1.0 - p) if is_sliced else 0.0
-            for line in lines_of(lookup, hashes[row["token_start"] : row["token_end"]]):
+            find_lines(known, hashes[row["token_start"] : row["token_end"]], lines)
+            for line in lines:
                 sums[line, 0] += weight
                 sums[line, 1] += label
                 sums[line, 2] += weight * loss
@@ -76,13 +78,15 @@ def _add_expected(
     sums: Array,
 ) -> None:
     hashes, values, token_weights = tokens
+    known, lines = lookup
     for index in range(len(rows)):
         row = rows[index]
         logit, signed = model
         for token in range(np.int64(row["token_start"]), np.int64(row["token_end"])):
             logit += token_weights[token] * x_of(hashes, values, token, signed)
         p, weight = probability_of(logit), weights[row["label"]]
-        for line in lines_of(lookup, hashes[row["token_start"] : row["token_end"]]):
+        find_lines(known, hashes[row["token_start"] : row["token_end"]], lines)
+        for line in lines:
             sums[line, 0] += weight * p
             # The chance in whether it is clicked, and in whether it is sampled.
             sums[line, 1] += weight * p * (1.0 - p) + weight * (weight - 1.0) * p * p

@@ -7,13 +7,13 @@ import numpy as np
 
 from ftrl_stream.events import BEGINNING, Array
 from ftrl_stream.join.books import Books
-from ftrl_stream.model.quality import Quality, auc_of, bin_probabilities
+from ftrl_stream.model.quality import BIN_PROBABILITIES, Quality, auc_of
 from ftrl_stream.monitoring.catalogue import PROBABILITIES, WINDOWS_S
 from ftrl_stream.monitoring.exposition import Values
 
 _MARK_EVERY_MS = 10_000
 _BINS = 1024
-_BIN_PROBABILITIES = bin_probabilities(_BINS)
+_BIN_PROBABILITIES = BIN_PROBABILITIES.reshape(_BINS, -1).mean(axis=1)
 _BAND_OF_BIN = np.searchsorted(PROBABILITIES, _BIN_PROBABILITIES)
 _BANDS = [*map(str, PROBABILITIES), "1"]
 _SUMS = {"examples": "weight"} | {
