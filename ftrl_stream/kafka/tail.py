@@ -23,6 +23,10 @@ from ftrl_stream.logs import log
 
 _LOOK_EVERY_S = 2.0
 _STALLED_AFTER_S = 30.0
+_RULES = {
+    "isolation.level": "read_committed",  # whatever the user wants of the input topics
+    "max.partition.fetch.bytes": 8 * 2**20,  # the default has room for one chunk in a round trip
+}
 
 
 class Tail:
@@ -70,8 +74,7 @@ class Tail:
         self._consumer.close()
 
     def _open(self, offset: int) -> None:
-        # An aborted version must never be served, whatever the user wants of the input topics.
-        self._consumer = self._cluster.consumer({"isolation.level": "read_committed"})
+        self._consumer = self._cluster.consumer(_RULES)
         self._consumer.assign([TopicPartition(self.topic, 0, offset)])
 
     def _start_over(self) -> None:

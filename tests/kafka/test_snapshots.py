@@ -2,7 +2,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from confluent_kafka import Producer
@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 from ftrl_stream.config import KafkaSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.election import Deposed
 from ftrl_stream.kafka.snapshots import SnapshotFollower, newest_snapshot
 from ftrl_stream.kafka.topics import prepare_topics
 from tests.kafka.models import model, same, taken_seat, wait_for, wait_for_step
@@ -111,3 +112,16 @@ def test_the_embedded_broker_carries_snapshots_and_checkpoints():
         for step in range(3):
             seat.snapshots.publish(model(step))
             assert same(wait_for_step(follower, step).snapshot, model(step))
+
+
+def test_replicas_get_a_model_again_after_the_snapshot_topic_is_deleted_under_the_owner(kafka, cluster, name):
+    # The election hangs on that topic, so the owner may or may not keep its seat.
+    with suppress(Deposed), taken_seat(cluster, name) as seat:
+        seat.snapshots.publish(model(0))
+        kafka.delete_topic(f"{name}.snapshots")
+        seat.snapshots.publish(model(1))
+        assert same(newest_snapshot(cluster, name).snapshot, model(1))
+    kafka.delete_topic(f"{name}.snapshots")
+    with taken_seat(cluster, name) as seat:
+        seat.snapshots.publish(model(2))
+    assert same(newest_snapshot(cluster, name).snapshot, model(2))
