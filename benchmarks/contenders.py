@@ -84,13 +84,13 @@ def vw_cache(workload: Workload, epochs: int) -> Contender:
 
 
 def river(workload: Workload) -> Contender:
-    return Contender("River", [_peer_python(), PEERS / "river_ftrl.py", workload.file("labelled.jsonl")])
+    return Contender("River", [peer_python(), PEERS / "river_ftrl.py", workload.file("labelled.jsonl")])
 
 
 def datatable(workload: Workload, epochs: int) -> Contender:
     arguments = workload.file("int32"), workload.scenario.fields + 1, epochs
     return Contender(
-        "datatable Ftrl, integer columns", [_peer_python(), PEERS / "datatable_ftrl.py", *arguments]
+        "datatable Ftrl, integer columns", [peer_python(), PEERS / "datatable_ftrl.py", *arguments]
     )
 
 
@@ -100,7 +100,7 @@ def consume(topics: Topics) -> Contender:
 
 
 def quix(topics: Topics) -> Contender:
-    command = [_peer_python(), PEERS / "quix_join.py", *topics[:3], WINDOW_MS, topics.records]
+    command = [peer_python(), PEERS / "quix_join.py", *topics[:3], WINDOW_MS, topics.records]
     return Contender("Quix Streams inner join", command)
 
 
@@ -113,7 +113,7 @@ def flink(topics: Topics) -> Contender:
 
 
 @functools.cache
-def _peer_python() -> Path:
+def peer_python() -> Path:
     python = CACHE / "venv" / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", CACHE / "venv"], check=True)
