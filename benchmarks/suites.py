@@ -12,11 +12,13 @@ from statistics import median
 import psutil
 
 from benchmarks import contenders as run
+from benchmarks.formats import registry_contenders, replay_tables
 from benchmarks.inputs import Workload
 from benchmarks.measuring import Contender, Referee, measure
 from benchmarks.report import Comparison, compared, did_the_work, megabytes, spread, table
 from ftrl_stream.simulation.scenario import Scenario
 from tests.broker import Broker
+from tests.formats.registry import Registry
 from tests.topics import Kafka
 
 FURTHER = 4  # epochs, or models of a sweep, beyond the first
@@ -94,6 +96,15 @@ def shapes(bench: Bench) -> None:
         bench.compare(f"{bits} bits", whole, [run.replay_join(whole, bits), run.vw_text(whole, bits)])
 
 
+def formats(bench: Bench) -> None:
+    whole, part = bench.workload(), bench.workload(1 / 3)
+    tables = [replay_tables(whole, ending) for ending in ("csv", "parquet")]
+    bench.compare("JSON lines, CSV and Parquet", whole, [run.replay_join(whole), *tables])
+    with Registry() as registry:
+        for form in "avro", "protobuf":
+            bench.compare(f"Topics in {form}", part, registry_contenders(part, bench.kafka, registry, form))
+
+
 def kafka(bench: Bench) -> None:
     whole = bench.workload(scenario=BUSY)
     topics = whole.topics(bench.kafka)
@@ -166,4 +177,4 @@ def _running(command: str, flags: list[str]) -> Iterator[psutil.Process]:
                 process.terminate()
 
 
-SUITES = {suite.__name__: suite for suite in (files, epochs, shapes, kafka, scale, start, idle)}
+SUITES = {suite.__name__: suite for suite in (files, epochs, shapes, formats, kafka, scale, start, idle)}

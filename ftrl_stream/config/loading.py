@@ -1,7 +1,9 @@
 """Merges the settings file, the environment and flags, and says what is wrong with them."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_origin, get_type_hints
@@ -72,11 +74,24 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"Cannot read the settings file {file}: {error.strerror}.") from None
-    except ValueError as error:
-        raise SettingsError(f"{file} is not TOML in UTF-8: {error}.") from None
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{file} is not TOML in UTF-8: {error}.\nSave it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file} is not TOML: {error}.{_look_alike(text, str(error))}") from None
+
+
+def _look_alike(text: str, error: str) -> str:
+    """Names the curly quote or no-break space at an error's place. The line itself may hold a password."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii():
+            return (
+                f"\nThere is a {unicodedata.name(character, 'special character').lower()}. Type it in ASCII."
+            )
+    return ""
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -15,10 +15,12 @@ from typing import Any
 
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.formats.delimited import DELIMITERS, Delimited
-from ftrl_stream.formats.finding import STANDARD_INPUT
-from ftrl_stream.formats.header import Expected, read_head
+from ftrl_stream.formats.expected import Expected
+from ftrl_stream.formats.finding import STANDARD_INPUT, name_of
+from ftrl_stream.formats.header import read_head
 from ftrl_stream.formats.lines import Batch, json_lines, whole_lines
 from ftrl_stream.formats.malformed import Unreadable
+from ftrl_stream.logs import log
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -47,10 +49,6 @@ _FOREIGN = {
 }
 
 
-def name_of(path: Path) -> str:
-    return "standard input" if path == STANDARD_INPUT else str(path)
-
-
 def read_file(path: Path, expected: Expected, reached: Callable[[int], None]) -> Iterator[Batch]:
     """`reached` is told how many bytes of the file have been read, unless it is a pipe.
 
@@ -64,7 +62,7 @@ def read_file(path: Path, expected: Expected, reached: Callable[[int], None]) ->
                 yield from _parquet(content if content is file else io.BytesIO(content.read()), path, reached)
                 return
             blocks = _in_utf8(content, expected, strict=form != "json")
-            for batch in json_lines(blocks) if form == "json" else _table(blocks, expected, DELIMITERS[form]):
+            for batch in json_lines(blocks) if form == "json" else _table(blocks, path, expected, form):
                 yield batch
                 if file.seekable():
                     reached(file.tell())
@@ -110,11 +108,13 @@ def _parquet(file: Any, path: Path, reached: Callable[[int], None]) -> Iterator[
     return json_lines(parquet_blocks(whole, path, lambda share: reached(int(share * size_bytes))))
 
 
-def _table(blocks: Iterator[bytes], expected: Expected, usual_delimiter: str) -> Iterator[Batch]:
+def _table(blocks: Iterator[bytes], path: Path, expected: Expected, form: str) -> Iterator[Batch]:
     # A last line without an end comes as a block of its own.
     first = next(blocks, b"") + next(blocks, b"")
     if first.strip():
-        head = read_head(first, expected, usual_delimiter)
+        head = read_head(first, expected, DELIMITERS[form])
+        for doubt in head.doubts:
+            log.warning(f"{name_of(path)} {doubt}")
         yield from Delimited(head.layout).batches(chain([first[head.size_bytes :]], blocks), head.lines + 1)
 
 
@@ -127,6 +127,7 @@ def _in_utf8(content: io.BufferedReader, expected: Expected, strict: bool) -> It
         if encoding != "utf-8":
             text = io.TextIOWrapper(content, encoding, newline="")
             yield from whole_lines(lambda size: text.read(size).encode())
+            text.detach()
             return
         for block in whole_lines(content.read):
             if strict and not block.isascii():

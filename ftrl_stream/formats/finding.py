@@ -14,19 +14,24 @@ def find_files(pattern: str) -> list[Path]:
     if path.exists():
         return list(_within(path))
     matches = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207
-    wanted = (match for match in matches if path.name.startswith(("_", ".")) or _is_data(match))
+    wanted = (match for match in matches if all(map(_is_data, set(match.parts) - set(path.parts))))
     # `**` matches a folder as well as its files.
     return list(dict.fromkeys(file for match in wanted for file in _within(match)))
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def _within(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    for child in sorted(filter(_is_data, path.iterdir())):
-        yield from _within(child)
+    for child in sorted(path.iterdir()):
+        if _is_data(child.name):
+            yield from _within(child)
 
 
-def _is_data(path: Path) -> bool:
-    is_marker = path.name.startswith("_") and "=" not in path.name
-    return not (is_marker or path.name.startswith(".") or path.name.endswith((".crc", "_$folder$")))
+def _is_data(name: str) -> bool:
+    is_marker = name.startswith("_") and "=" not in name
+    return not (is_marker or name.startswith(".") or name.endswith((".crc", "_$folder$")))

@@ -1,38 +1,28 @@
 """Finds the delimiter and the header of a CSV or TSV file, or says what is unclear about them."""
 
 import csv
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
-from ftrl_stream.config import StreamSettings
 from ftrl_stream.formats.delimited import Layout
+from ftrl_stream.formats.doubts import doubts
+from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.malformed import Unreadable
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_BYTES = 2**20
 _HEADER_ROWS = 30  # the header is among this many
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS = 200
 _NAMES_SHOWN = 40
-_NUMBER_WITH_COMMA = re.compile(r"-?\d[\d.,]*,\d[\d.]*")
-
-
-class Expected(NamedTuple):
-    """What the settings say of one stream's files."""
-
-    section: str
-    stream: StreamSettings
-    fields: dict[str, str]  # those that every row needs, each with the setting that names it
-    numbers: Sequence[str] = ()  # globs of the fields that are read as numbers
 
 
 class Head(NamedTuple):
     layout: Layout
     lines: int  # before the first row
     size_bytes: int
+    doubts: list[str]
 
 
 class _Row(NamedTuple):
@@ -57,9 +47,9 @@ def read_head(block: bytes, expected: Expected, usual_delimiter: str) -> Head:
         raise Unreadable(f'has two columns that are named "{repeated[0]}".\nRename one of them.')
     padded = header.end_line > 0 and any(cell != cell.strip(" ") for cell in header.cells)
     layout = Layout(names, header.delimiter, padded, stream.decimal == ",")
-    if stream.decimal is None:
-        _refuse_commas_in_numbers(lines, layout, expected)
-    return Head(layout, header.end_line, sum(map(len, lines[: header.end_line])))
+    sample = ((row.end_line, row.cells) for row in _rows(lines, header.delimiter))
+    doubted = doubts((row for row in sample if row[0] > header.end_line), layout, expected)
+    return Head(layout, header.end_line, sum(map(len, lines[: header.end_line])), doubted)
 
 
 def _rows(lines: Sequence[bytes], delimiter: str) -> Iterator[_Row]:
@@ -104,19 +94,3 @@ def _own_header(rows: list[_Row], expected: Expected) -> tuple[_Row, Sequence[st
             f"there is no header, or {expected.section}.delimiter if it is none of , ; | and tab."
         )
     return header, header.names
-
-
-def _refuse_commas_in_numbers(lines: Sequence[bytes], layout: Layout, expected: Expected) -> None:
-    """Spreadsheets separate values with semicolons just where they write a decimal comma."""
-    doubted = [
-        layout.delimiter == ";" or any(fnmatchcase(name, glob) for glob in expected.numbers)
-        for name in layout.columns
-    ]
-    for row in _rows(lines if any(doubted) else [], layout.delimiter):
-        for name, is_doubted, value in zip(layout.columns, doubted, row.cells, strict=False):
-            if is_doubted and _NUMBER_WITH_COMMA.fullmatch(value.strip()):
-                raise Unreadable(
-                    f'has "{value}" in the column "{name}" on line {row.end_line}, which may hold a decimal '
-                    f'comma.\nSet {expected.section}.decimal = "," if so, or "." to keep such values as '
-                    "text. Thousands separators are not read."
-                )

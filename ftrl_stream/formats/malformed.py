@@ -1,9 +1,12 @@
 """Why a file or a record cannot be read."""
 
+import re
+
 import msgspec
 
 # UTF-8 never holds these bytes, so the scanner counts whatever starts with them as malformed.
 _MARK = b"\xff\xf8"
+_CAUSE_BYTES = 300
 
 
 class Unreadable(Exception):
@@ -18,19 +21,29 @@ def undecodable(cause: str) -> bytes:
 def why_malformed(message: bytes, section: str) -> str:
     """Goes on from "The record", and gives the fix where there is a likely one."""
     if message.startswith(_MARK):
-        return message.removeprefix(_MARK).decode(errors="replace")
+        return message[len(_MARK) : _CAUSE_BYTES].decode(errors="replace")
     if message.startswith(b"\0") and len(message) > 5:
         return (
             "starts with a zero byte and a schema's ID, as Schema Registry's serializers write them. "
             f'Set {section}.format to "avro", "protobuf" or "json-schema", and kafka.registry.url'
         )
-    try:
-        text = message.decode()
-        msgspec.json.decode(text, type=dict)
-    except UnicodeDecodeError:
+    if message.decode(errors="ignore").encode() != message:
         return f'is not text in UTF-8. For files, set {section}.encoding, such as "cp1252"'
+    if b"{" not in message and any(delimiter in message for delimiter in b",;\t|"):
+        return f'looks like delimited text. Set {section}.format to "csv" or "tsv"'
+    return f"is no JSON object: {json_fault(message)}"
+
+
+def json_fault(message: bytes) -> str:
+    """What keeps `message` from being one JSON object."""
+    try:
+        msgspec.json.decode(message.decode(), type=dict)
+    except UnicodeDecodeError:
+        return "it is not text in UTF-8"
     except (msgspec.DecodeError, RecursionError) as error:
-        if "{" not in text and any(delimiter in text for delimiter in ",;\t|"):
-            return f'looks like delimited text. Set {section}.format to "csv" or "tsv"'
-        return f"is no JSON object: {error}"
-    return "is no JSON object"
+        if b"}\r{" in message:
+            return "its lines end in carriage returns alone"
+        if word := re.search(rb"[:,\[]\s*(NaN|-?Infinity)\b", message):
+            return f"JSON has no {word[1].decode()}, so write null"
+        return str(error).removeprefix("JSON is malformed: ").replace("`", "").lower()
+    return "it is not valid"

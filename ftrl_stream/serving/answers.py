@@ -8,7 +8,9 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from ftrl_stream.events import Reason
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES
+from ftrl_stream.formats.malformed import json_fault
 from ftrl_stream.serving.instances import CAUSES
 from ftrl_stream.serving.scorer import Scorer
 
@@ -38,7 +40,8 @@ class Answerer:
                 if lines[index].strip():
                     self.refused += 1
                     if self.refused <= _NAMED_REFUSALS:
-                        self._warn(f"{name}: {error}")
+                        fault = f" ({json_fault(lines[index])})" if reason == Reason.MALFORMED else ""
+                        self._warn(f"{name}: {error}{fault}")
             if self._explain:
                 for line, answer in zip(lines, answers, strict=True):
                     if "error" not in answer:

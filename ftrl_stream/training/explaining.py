@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +11,26 @@ import msgspec
 from ftrl_stream.config import FeatureSpec, StreamSettings
 from ftrl_stream.events import Reason
 from ftrl_stream.features.scanner import field_names
-from ftrl_stream.formats.header import Expected
+from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.malformed import why_malformed
 
 _FIELDS_SHOWN = 40
 _VALUE_CHARACTERS = 60
+# These are proposed and never tried unasked, as 01/02/2026 fits two of them.
+_TIME_PATTERNS = [
+    day + clock
+    for day in (
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d/%m/%y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%Y/%m/%d",
+        "%Y-%m-%d",
+        "%d %b %Y",
+    )
+    for clock in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+]
 
 
 @dataclass(frozen=True)
@@ -44,12 +60,10 @@ class Explainer:
             case Reason.MALFORMED:
                 return why_malformed(message, self.section)
             case Reason.BAD_TIME:
-                return (
-                    f"has {_shown(message, self.stream.time_field)}, which is no time in the expected form. "
-                    f'{self.section}.time_format takes a unit, or a pattern such as "%d/%m/%Y %H:%M:%S"'
-                )
+                return self._bad_time(_value(message, self.stream.time_field))
             case Reason.BAD_LABEL:
-                return f"has {_shown(message, str(self.label_field))}, but a label is 0/1, -1/1 or true/false"
+                name = str(self.label_field)
+                return f"has {_shown(_value(message, name), name)}, but a label is 0/1, -1/1 or true/false"
             case Reason.NO_ID:
                 return f'has no ID in "{", ".join(self.stream.id_field)}"'
         return f"is dropped as {reason.name.lower()}"
@@ -66,17 +80,42 @@ class Explainer:
         for reason, cause in causes.items():
             if reason in first_failures:
                 fields = ", ".join(field_names(first_failures[reason])[:_FIELDS_SHOWN])
-                return f"None of the {section} {cause}.\nThe fields seen are: {fields}."
+                complaint = f"None of the {section} {cause}.\nThe fields seen are: {fields}."
+                if reason in (Reason.BAD_LABEL, Reason.BAD_TIME):
+                    complaint += f"\nThe first {self.record(reason, first_failures[reason])}."
+                return complaint
         if Reason.MALFORMED in first_failures:
             first = self.record(Reason.MALFORMED, first_failures[Reason.MALFORMED])
             return f"None of the {section} can be read as a JSON object.\nThe first {first}."
         return None
 
+    def _bad_time(self, value: object) -> str:
+        seen, setting = f"has {_shown(value, self.stream.time_field)}", f"{self.section}.time_format"
+        if value in (None, ""):
+            return f"{seen}, where its time should be"
+        if patterns := [f'"{pattern}"' for pattern in _TIME_PATTERNS if _fits(str(value), pattern)]:
+            return f"{seen}, a time in another form. Set {setting} = {' or '.join(patterns)}"
+        return (
+            f"{seen}, which is no time in the expected form. Write ISO 8601 or an epoch time "
+            f"(a spreadsheet's day numbers are neither), or set {setting} to a unit or a strptime pattern"
+        )
 
-def _shown(message: bytes, name: str) -> str:
+
+def _fits(text: str, pattern: str) -> bool:
+    with suppress(ValueError):
+        return bool(datetime.strptime(text, pattern))
+    return False
+
+
+def _value(message: bytes, name: str) -> object:
     with suppress(msgspec.DecodeError, LookupError, TypeError):
         value: Any = msgspec.json.decode(message)
         for part in [name] if name in value else name.split("."):
             value = value[part]
-        return f'{msgspec.json.encode(value).decode()[:_VALUE_CHARACTERS]} in "{name}"'
-    return f'nothing in "{name}"'
+        return value
+    return None
+
+
+def _shown(value: object, name: str) -> str:
+    text = "nothing" if value is None else msgspec.json.encode(value).decode()[:_VALUE_CHARACTERS]
+    return f'{text} in "{name}"'

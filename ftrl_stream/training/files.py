@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ftrl_stream.events import BEGINNING, END, Array, Events, Messages, Reason, Texts
-from ftrl_stream.formats.files import name_of, read_file
+from ftrl_stream.formats.files import read_file
+from ftrl_stream.formats.finding import name_of
 from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.progress import Flow, Reach
 from ftrl_stream.logs import log

@@ -1,0 +1,131 @@
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference
+
+from ftrl_stream.config import parse_settings
+from ftrl_stream.errors import FtrlError, SettingsError
+from ftrl_stream.kafka.values import RegistryOutage, value_decoder
+from tests.formats.reading import parsed
+from tests.formats.registry import avro_record, flat_writer, proto_class, proto_message
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+FORMS = ["avro", "protobuf"]
+
+
+def decoder(form, url=None, **registry):
+    tables = {"impressions.format": form, "kafka.registry": registry | ({"url": url} if url else {})}
+    settings = parse_settings(tables)
+    decode = value_decoder(settings.kafka, settings.impressions)
+    return lambda *values: parsed(decode(values))
+
+
+def test_avro_keeps_its_values_exact(registry):
+    registry.client.register_schema(
+        "ad", Schema(json.dumps(avro_record("Ad", bid=["null", "float"])), "AVRO")
+    )
+    schema = avro_record(
+        "Impression",
+        at={"type": "long", "logicalType": "timestamp-micros"},
+        big="long",
+        price={"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 8},
+        ads={"type": "array", "items": "Ad"},
+    )
+    write = registry.avro(Schema(json.dumps(schema), "AVRO", [SchemaReference("Ad", "ad", 1)]))
+    event = {"at": NOON, "big": 2**63 - 1, "price": Decimal("1e-8"), "ads": [{"bid": 0.1}, {"bid": None}]}
+    assert decoder("avro", registry.url)(write(event)) == [
+        event | {"at": "2026-01-01T12:00:00Z", "price": 1e-8}
+    ]
+
+
+def test_protobuf_keeps_names_defaults_and_the_declared_order(registry):
+    ad = proto_message("Ad", bid="type: TYPE_FLOAT")
+    entry = proto_message("SeenEntry", key="type: TYPE_STRING", value="type: TYPE_INT32")
+    event = proto_message(
+        "Event",
+        banner_pos="type: TYPE_INT32",
+        device='type_name: ".ads.Device"',
+        big="type: TYPE_UINT64",
+        at='type_name: ".google.protobuf.Timestamp"',
+        ads='label: LABEL_REPEATED type_name: ".ads.Ad"',
+        absent='type_name: ".ads.Ad"',
+        seen='label: LABEL_REPEATED type_name: "SeenEntry"',
+    )
+    write = registry.protobuf(
+        proto_class(
+            "ads.Outer.Event",
+            f"""name: "ad.proto" package: "ads" message_type {{ {ad} }}
+            enum_type {{ name: "Device" value {{ name: "PHONE" number: 0 }} }}""",
+            f"""name: "event.proto" package: "ads" dependency: ["ad.proto", "google/protobuf/timestamp.proto"]
+            message_type {{ name: "First" }}
+            message_type {{ name: "Outer" nested_type {{
+                {event} nested_type {{ {entry} options {{ map_entry: true }} }} }} }}""",
+        )
+    )
+    sent = {"big": 2**64 - 1, "at": NOON, "ads": [{"bid": 0.1}], "seen": dict.fromkeys("dcba", 1)}
+    expected = {"banner_pos": 0, "device": "PHONE", "big": 2**64 - 1, "at": "2026-01-01T12:00:00Z"}
+    expected |= {"ads": [{"bid": 0.1}], "absent": None, "seen": dict.fromkeys("abcd", 1)}
+    assert json.dumps(decoder("protobuf", registry.url)(write(sent))) == json.dumps([expected])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_record_is_read_with_its_own_schema(registry, form):
+    decode, old, new = decoder(form, registry.url), {"a": 1}, {"a": 2, "b": "x"}
+    first = flat_writer(registry, form, old)(old)
+    assert decode(first) == [old]
+    assert decode(flat_writer(registry, form, new)(new), first) == [new, old]
+
+
+@pytest.mark.parametrize(("form", "other"), [FORMS, FORMS[::-1]])
+def test_an_undecodable_record_spares_its_neighbours(registry, form, other):
+    event = {"a": "some text"}
+    good, foreign = (flat_writer(registry, each, event)(event) for each in (form, other))
+    found = decoder(form, registry.url)(good[:-3], b'{"a": 1}', b"", b"\0\0\0\0\x63\0", foreign, None, good)
+    causes = ["does not fit", "does not start", "does not start", "the schema 99", f'format = "{other}"']
+    assert [cause in text for cause, text in zip(causes, found, strict=False)] == [True] * 5
+    assert found[5:] == [None, event]
+
+
+def test_json_schema_needs_no_registry():
+    found = decoder("json-schema")(b'\0\0\0\0\x07{"a": 1}', None, b'{"a": 1}')
+    assert found[:2] == [{"a": 1}, None]
+    assert "does not start with a zero byte" in found[2]
+
+
+@pytest.mark.parametrize("failure", [404, 503, "hang up"])
+def test_an_outage_holds_up_new_schemas_only_and_shows_no_secret(registry, failure, caplog):
+    known, new = (flat_writer(registry, "avro", event)(event) for event in ({"a": 1}, {"b": 1}))
+    decode = decoder("avro", registry.url.replace("//", "//me:hunter2@"))
+    decode(known)
+    registry.failure = failure
+    with pytest.raises(RegistryOutage) as outage:
+        decode(known, new)
+    assert decode(known) == [{"a": 1}]
+    assert [record.url for record in caplog.records if record.name == "ftrl_stream"] == [registry.url]
+    assert "hunter2" not in str(outage.value) + str([vars(record) for record in caplog.records])
+
+
+def test_a_wrong_password_is_no_outage(registry, monkeypatch):
+    record = flat_writer(registry, "avro", {"a": 1})({"a": 1})
+    registry.login = "me:right"
+    monkeypatch.setenv("LOGIN", registry.login)
+    assert decoder("avro", registry.url, **{"basic.auth.user.info": "${env:LOGIN}"})(record) == [{"a": 1}]
+    with pytest.raises(FtrlError, match="refuses access") as refusal:
+        decoder("avro", registry.url, **{"basic.auth.user.info": "me:hunter2"})(record)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("form", "url", "fix"),
+    [
+        ("avro", None, "kafka.registry.url"),
+        ("avro", "ftp://me:hunter2@registry", "Invalid url ftp://registry"),
+        ("csv", None, "columns"),
+        ("parquet", None, "only files"),
+    ],
+)
+def test_a_format_that_lacks_a_setting_is_refused(form, url, fix):
+    with pytest.raises(SettingsError, match=fix):
+        decoder(form, url)
