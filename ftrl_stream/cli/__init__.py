@@ -11,7 +11,7 @@ import click
 
 from ftrl_stream.errors import FtrlError, SettingsError
 
-COMMANDS = ["demo", "train", "replay", "predict", "serve", "snapshots", "simulate", "join"]
+COMMANDS = ["demo", "check", "train", "replay", "predict", "serve", "snapshots", "simulate", "join"]
 
 
 class _Commands(click.Group):

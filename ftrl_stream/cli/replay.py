@@ -1,32 +1,36 @@
 """`ftrl-stream replay`."""
 
-import glob
 from pathlib import Path
 
 import click
 
 from ftrl_stream.cli.options import OUTPUT_FILE, json_option, with_settings
-from ftrl_stream.cli.results import print_summary, span_of, span_options
+from ftrl_stream.cli.results import print_ranking, print_summary, span_of, span_options
 from ftrl_stream.config import Settings
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.formats.finding import STANDARD_INPUT, find_files
 
 
 def _expand(_context: click.Context, _option: click.Parameter, patterns: tuple[str, ...]) -> list[Path]:
     paths: list[Path] = []
     for pattern in patterns:
-        if not (found := [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern))):  # noqa: PTH207
+        if not (found := find_files(pattern)):
             raise click.BadParameter(f"No file matches {pattern!r}.")
-        paths += map(Path, found)
+        paths += found
     return paths
 
 
 @click.command()
-@click.option("--impressions", multiple=True, callback=_expand, metavar="FILE", help="A path or a glob.")
-@click.option("--clicks", multiple=True, callback=_expand, metavar="FILE", help="A path or a glob.")
+@click.option("--impressions", multiple=True, callback=_expand, metavar="FILE", help="Path, glob or folder.")
+@click.option("--clicks", multiple=True, callback=_expand, metavar="FILE", help="Path, glob or folder.")
 @click.option("--labelled", multiple=True, callback=_expand, metavar="FILE", help="Rows with their label.")
 @click.option("--label-field", default="click", show_default=True, help="The label of --labelled rows.")
 @span_options
 @click.option("--save", type=OUTPUT_FILE, help="Write the model to this file.")
 @click.option("--labels-out", type=OUTPUT_FILE, help="Write each example's ID, label and probability.")
+@click.option("--report", type=OUTPUT_FILE, help="Write a report, as one HTML page.")
+@click.option("--sweep", multiple=True, metavar="SECTION.KEY=A,B,C", help="Rank a model for each value.")
+@click.option("--epochs", type=click.IntRange(min=1), default=1, help="Learn the examples this many times.")
 @click.option("--publish", is_flag=True, help="Publish the model to the replicas.")
 @json_option
 @with_settings
@@ -40,6 +44,9 @@ def replay(
     until_ms: int | None,
     save: Path | None,
     labels_out: Path | None,
+    report: Path | None,
+    sweep: tuple[str, ...],
+    epochs: int,
     publish: bool,
     as_json: bool,
 ) -> None:
@@ -50,9 +57,29 @@ def replay(
         )
     if bool(impressions) != bool(clicks):
         raise click.UsageError("Give both --impressions and --clicks.")
+    if [*impressions, *clicks, *labelled].count(STANDARD_INPUT) > 1:
+        raise click.UsageError("Standard input can be read only once, so give `-` only once.")
+    if sweep and labels_out:
+        raise click.UsageError("--labels-out holds one model's probabilities, so it cannot go with --sweep.")
 
+    from ftrl_stream.cli.progress import watched
     from ftrl_stream.training import replay as replaying
     from ftrl_stream.training.history import Source
+    from ftrl_stream.training.outputs import Outputs
+    from ftrl_stream.training.sweep import variants_of
 
     source = Source(impressions, clicks, labelled, label_field, span_of(start_ms, until_ms))
-    print_summary(replaying.replay(settings, source, replaying.Outputs(save, labels_out, publish)), as_json)
+    variants, outputs = variants_of(settings, sweep), Outputs(save, labels_out, report, publish)
+    config = click.get_current_context().params["config"]
+    outputs.check([*source.paths, *([config] if config else [])])
+    with watched() as meter:
+        results = replaying.replay(variants, source, outputs, epochs, meter)
+    if sweep:
+        print_ranking(results, as_json)
+    else:
+        print_summary(results[0].summary, as_json)
+    if epochs > 1:
+        click.echo("The measures are the first pass's: later passes are no longer progressive.", err=True)
+    if meter.stop.is_set():
+        written = "".join(f" {path} holds what was learned so far." for path in (save,) if path)
+        raise FtrlError(f"The replay was interrupted.{written}{' Nothing was published.' * publish}")

@@ -11,6 +11,9 @@ from ftrl_stream.cli.options import TIME
 if TYPE_CHECKING:
     from ftrl_stream.join.core import Span
     from ftrl_stream.training.learner import Summary
+    from ftrl_stream.training.replay import Result
+
+_RANKED = ("normalized_entropy", "logloss", "auc", "calibration", "positives", "nonzero_weights")
 
 
 def span_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,7 +40,33 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
     for stream, drops in lines.pop("dropped").items():
         lines[f"dropped {stream}"] = ", ".join(f"{count:,} {reason}" for reason, count in drops.items()) or 0
     for name, value in lines.items():
-        text = (
-            f"{value:.5f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
-        )
-        click.echo(f"{name.replace('_', ' '):<21}{text or 'undefined'}")
+        click.echo(f"{name.replace('_', ' '):<21}{_text(value)}")
+
+
+def print_ranking(results: "list[Result]", as_json: bool) -> None:
+    """A line for each of a sweep's models."""
+    if as_json:
+        for swept, summary in results:
+            values = {key: _json_value(text) for key, text in swept.items()}
+            click.echo(msgspec.json.encode(msgspec.structs.asdict(summary) | {"settings": values}))
+        return
+    rows = [["rank", *results[0].swept, *(name.replace("_", " ") for name in _RANKED)]]
+    for rank, (swept, summary) in enumerate(results, 1):
+        measures = (_text(getattr(summary, name)) for name in _RANKED)
+        rows.append([str(rank), *swept.values(), *measures])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.rjust, row, widths)))
+
+
+def _json_value(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return text
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.5f}"
+    return f"{value:,}" if isinstance(value, int) else str(value or "undefined")

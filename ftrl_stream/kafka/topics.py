@@ -34,8 +34,11 @@ def topics_of(model_name: str) -> ModelTopics:
     return ModelTopics(*(f"{model_name}.{kind}" for kind in ModelTopics._fields))
 
 
-def prepare_topics(cluster: Cluster, model_name: str) -> None:
-    """Create the model's topics, or verify that they cannot lose it. Blocks, and raises `FtrlError`."""
+def prepare_topics(cluster: Cluster, model_name: str, dry_run: bool = False) -> None:
+    """Create the model's topics, or verify that they cannot lose it. Blocks, and raises `FtrlError`.
+
+    With `dry_run`, the broker only says whether it would create them.
+    """
     if cluster.embedded:
         return
     topics = topics_of(model_name)
@@ -43,7 +46,7 @@ def prepare_topics(cluster: Cluster, model_name: str) -> None:
         try:
             partitions = cluster.partitions(topic)
         except MissingTopicError:
-            create_topic(cluster, topic, config)
+            create_topic(cluster, topic, config, dry_run=dry_run)
         else:
             if topic != topics.rejected:
                 _verify(cluster, topic, len(partitions))
@@ -58,13 +61,17 @@ def restore_topics(cluster: Cluster, model_name: str) -> None:
         time.sleep(PATIENCE_S)  # or the callers' tries would flood the log
 
 
-def create_topic(cluster: Cluster, topic: str, config: dict[str, str], partitions: int = 1) -> None:
+def create_topic(
+    cluster: Cluster, topic: str, config: dict[str, str], partitions: int = 1, dry_run: bool = False
+) -> None:
     """Blocks until brokers know it. It may exist already. Raises `FtrlError`."""
     admin = cluster.admin()
     with explained(f'creating "{topic}", which you may also do yourself as docs/snapshots.md shows'):
         try:
             wanted = NewTopic(topic, num_partitions=partitions, replication_factor=-1, config=config)
-            admin.create_topics([wanted], request_timeout=PATIENCE_S)[topic].result()
+            admin.create_topics([wanted], request_timeout=PATIENCE_S, validate_only=dry_run)[topic].result()
+            if dry_run:
+                return
             log.info("Created a topic", topic=topic)
         except KafkaException as error:
             # Two trainers may start together.
@@ -78,17 +85,22 @@ def create_topic(cluster: Cluster, topic: str, config: dict[str, str], partition
         time.sleep(0.1)
 
 
+def topic_config(cluster: Cluster, topic: str) -> dict[str, str]:
+    """Blocks, and raises `FtrlError`."""
+    admin = cluster.admin()
+    resource = ConfigResource("topic", topic)
+    with explained(f'reading the settings of "{topic}"'):
+        config = admin.describe_configs([resource], request_timeout=PATIENCE_S)[resource].result()
+    return {name: entry.value for name, entry in config.items()}
+
+
 def _verify(cluster: Cluster, topic: str, partitions: int) -> None:
     if partitions != 1:
         raise FtrlError(
             f'"{topic}" has {partitions} partitions, but versions keep their order only in one.\n'
             "Delete it and let the trainer create it, or choose another model.name."
         )
-    admin = cluster.admin()
-    resource = ConfigResource("topic", topic)
-    with explained(f'reading the settings of "{topic}"'):
-        config = admin.describe_configs([resource], request_timeout=PATIENCE_S)[resource].result()
-    if (policy := config["cleanup.policy"].value) != "compact":
+    if (policy := topic_config(cluster, topic)["cleanup.policy"]) != "compact":
         raise FtrlError(
             f'"{topic}" has cleanup.policy={policy}, so retention could delete the only copy of the model.\n'
             f"Run: kafka-configs.sh --bootstrap-server {cluster.settings.bootstrap_servers} --alter "

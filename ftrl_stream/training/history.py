@@ -1,6 +1,7 @@
 """The three kinds of history that a replay learns from: topics, files to join, and labelled rows."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,12 +12,14 @@ from ftrl_stream.config import FeatureSpec, Settings
 from ftrl_stream.events import BEGINNING, Events
 from ftrl_stream.formats.checkpoint import Place
 from ftrl_stream.join.books import Books
+from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.training.feeder import Feeder
 from ftrl_stream.training.files import SortedStream, scan_files
 from ftrl_stream.training.intake import Intake, joined_intakes
 from ftrl_stream.training.learner import Drops
+from ftrl_stream.training.meter import Meter
 from ftrl_stream.training.topics import Topics
 
 
@@ -29,26 +32,34 @@ class Source(NamedTuple):
     label_field: str = "click"
     span: Span = Span()
 
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.impressions, *self.clicks, *self.labelled]
+
 
 class History(Protocol):
-    """Examples in learning order. The other members tell of them once they have all been taken."""
+    """Examples in learning order, until the meter's `stop`. Afterwards, the other members tell of them."""
 
     spec: FeatureSpec
     intakes: Sequence[Intake]
     dropped: Drops
     place: Place | None
+    span: Span  # with the end that live topics gave it
+    delays: ClickDelays | None
 
     def __iter__(self) -> Iterator[Events]: ...
 
 
-def open_history(settings: Settings, source: Source, keep_ids: bool) -> History:
+def open_history(settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> History:
     kind = _Labelled if source.labelled else _Joined
-    return kind(settings, source, keep_ids)
+    return kind(settings, source, keep_ids, meter)
 
 
 class _Joined:
-    def __init__(self, settings: Settings, source: Source, keep_ids: bool) -> None:
-        self._settings, self._source = settings, source
+    def __init__(self, settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> None:
+        self._settings, self._source, self._meter = settings, source, meter
+        self.span = source.span
+        self.delays: ClickDelays | None = None
         self.spec = settings.feature_spec()
         self.intakes: Sequence[Intake] = joined_intakes(settings, keep_ids)
         self.dropped: Drops = {}
@@ -59,26 +70,63 @@ class _Joined:
 
     def _from_files(self) -> Iterator[Events]:
         settings, source = self._settings, self._source
-        impressions = SortedStream(scan_files(source.impressions, self.intakes[0]))
-        clicks = SortedStream(scan_files(source.clicks, self.intakes[1]))
+        impressions = SortedStream(
+            _scan(source.impressions, self.intakes[0], self._meter, "reading impressions")
+        )
+        count = max(self._meter.stage.events, 1)
+        clicks = SortedStream(_scan(source.clicks, self.intakes[1], self._meter, "reading clicks"))
         join = Join(settings.join, source.span)
         with closing(Feeder(join, impressions, clicks)) as feeder:
-            yield from feeder
-        self.dropped = join.dropped()
+            yield from self._feed(feeder, lambda: join.impressions.read / count)
         self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
 
     def _from_topics(self) -> Iterator[Events]:
         with (
-            closing(Topics(Cluster(self._settings.kafka), self._settings.join, self.intakes)) as topics,
+            closing(Topics(Cluster(self._settings.kafka), self._settings, self.intakes)) as topics,
             closing(topics.replay(self._source.span)) as feeder,
         ):
-            yield from feeder
-            self.dropped, self.place = feeder.join.dropped(), feeder.place()
+            first = sum(partition.next_offset for partition in feeder.impressions.partitions)
+            yield from self._feed(feeder, lambda: _share_of_offsets(feeder, first))
+            self.place = feeder.place()
+
+    def _feed(self, feeder: Feeder, share_read: Callable[[], float]) -> Iterator[Events]:
+        join, stage, first_ms = feeder.join, self._meter.begin("learning"), BEGINNING
+        # Only between two steps does the join's place match the examples that it has given out.
+        while not join.finished and not self._meter.stop.is_set():
+            yield from feeder.step()
+            first_ms = join.frontier_ms if first_ms == BEGINNING else first_ms
+            share_of_span = (join.frontier_ms - first_ms) / max(join.span.until_ms - first_ms, 1)
+            stage.events, stage.share = join.impressions.used, max(share_read(), share_of_span)
+        self.span, self.delays = join.span, join.click_table.delays
+        so_far = {"impressions": join.impressions.dropped, "clicks": join.clicks.dropped}
+        self.dropped = join.dropped() if join.finished else so_far
+
+
+def _share_of_offsets(feeder: Feeder, first: int) -> float:
+    places = [(partition.next_offset, partition.end_offset) for partition in feeder.impressions.partitions]
+    read, end = (math.fsum(column) - first for column in zip(*places, strict=True))
+    return read / max(end, 1)
+
+
+def _scan(paths: Sequence[Path], intake: Intake, meter: Meter, doing: str) -> Iterator[Events]:
+    stage = meter.begin(doing)
+    total_bytes = sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else 0
+
+    def advance(read_bytes: int) -> None:
+        stage.share = (stage.share or 0) + read_bytes / total_bytes if total_bytes else None
+
+    for events in scan_files(paths, intake, advance):
+        stage.events += len(events)
+        yield events
+        if meter.stop.is_set():
+            return
 
 
 class _Labelled:
-    def __init__(self, settings: Settings, source: Source, keep_ids: bool) -> None:
-        self._source, self._books = source, Books()
+    def __init__(self, settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> None:
+        self._source, self._books, self._meter = source, Books(), meter
+        self.span = source.span
+        self.delays: ClickDelays | None = None
         self.spec = settings.feature_spec(source.label_field)
         self.intakes: Sequence[Intake] = [
             Intake("impressions", settings.impressions, self.spec, source.label_field, keep_ids)
@@ -88,7 +136,7 @@ class _Labelled:
 
     def __iter__(self) -> Iterator[Events]:
         span, position = self._source.span, 0
-        for events in scan_files(self._source.labelled, self.intakes[0]):
+        for events in _scan(self._source.labelled, self.intakes[0], self._meter, "learning"):
             if span != Span():
                 times_ms = events.rows["time_ms"]
                 events = events.take(

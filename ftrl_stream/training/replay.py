@@ -1,54 +1,122 @@
-"""Trains on history, and leaves the result where it was asked for."""
+"""Trains on history, and leaves the best model where it was asked for."""
 
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from ftrl_stream.config import Settings
-from ftrl_stream.errors import FtrlError
-from ftrl_stream.events import Array, Events
-from ftrl_stream.formats.checkpoint import save_checkpoint
+from ftrl_stream.errors import FtrlError, SettingsError
+from ftrl_stream.formats.checkpoint import Checkpoint, save_checkpoint
 from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.election import Seat
+from ftrl_stream.kafka.election import Deposed, Seat
 from ftrl_stream.kafka.topics import prepare_topics
-from ftrl_stream.training.ahead import map_ahead
+from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.report.curve import Curve
+from ftrl_stream.training.cohort import Cohort
+from ftrl_stream.training.gate import Gate, objection_to
 from ftrl_stream.training.history import History, Source, open_history
-from ftrl_stream.training.learner import Learner, Summary
+from ftrl_stream.training.learner import Learner, Observer, Summary
+from ftrl_stream.training.meter import Meter
+from ftrl_stream.training.outputs import Outputs, write_labels
 from ftrl_stream.training.publishing import finish_snapshot
+from ftrl_stream.training.sweep import Variant, reads_of
 
 
-class Outputs(NamedTuple):
-    save: Path | None = None
-    labels_out: Path | None = None
-    publish: bool = False
+class Result(NamedTuple):
+    swept: dict[str, str]
+    summary: Summary
+
+    @property
+    def rank(self) -> float:
+        """Windows differ in their labels, so logloss alone would favour the one that loses most clicks."""
+        entropy = self.summary.normalized_entropy
+        return math.inf if entropy is None else entropy
 
 
-def replay(settings: Settings, source: Source, outputs: Outputs) -> Summary:
-    """Raises `FtrlError` if nothing could be learned, or no example had a click."""
-    history = open_history(settings, source, keep_ids=outputs.labels_out is not None)
-    learner = Learner(history.spec, settings.model)
+class _Trial:
+    """One variant's learner, and what watches it."""
+
+    def __init__(self, variant: Variant, history: History, outputs: Outputs) -> None:
+        self.variant, self.history = variant, history
+        self.learner = learner = Learner(history.spec, variant.settings.model)
+        self.gate = gate = Gate(learner.quality.total())
+        self.curve = Curve(negative_weight=1 / variant.settings.model.keep_negatives)
+        quality = learner.quality
+        if outputs.publish:
+            learner.observers.append(lambda *_: gate.observe(quality.total()))
+        if outputs.report:
+            learner.observers.append(self.curve.add)
+
+
+def replay(
+    variants: Sequence[Variant], source: Source, outputs: Outputs, epochs: int, meter: Meter
+) -> list[Result]:
+    """The results, best first. A stopped replay saves and reports what it has, and publishes nothing.
+
+    Raises `FtrlError` if nothing could be learned, no example had a click, or publishing is refused.
+    """
+    reads = reads_of(variants)
+    if len(reads) > 1 and not all(path.is_file() for path in source.paths):
+        raise SettingsError("This sweep must read the data again, which a pipe cannot do. Give it files.")
     with ExitStack() as stack:
-        seat = _take_seat(settings, stack) if outputs.publish else None
+        seat = _take_seat(variants[0].settings, stack) if outputs.publish else None
+        observers: list[Observer] = []
         if outputs.labels_out:
-            learner.observers.append(
-                partial(_write_labels, stack.enter_context(outputs.labels_out.open("wb")))
-            )
-        for _ in map_ahead(learner.learn, history, workers=1):
-            if seat:
-                seat.confirm()
-        summary = learner.summary(history.dropped)
-        _require_positives(summary, history)
-        if outputs.save or seat:
-            checkpoint = learner.checkpoint(history.place)
-            snapshot = finish_snapshot(checkpoint, settings, history.intakes[0].recent)
+            observers.append(partial(write_labels, stack.enter_context(outputs.labels_out.open("wb"))))
+        standings: list[Result] = []
+        for number, read in enumerate(reads, 1):
+            meter.round = f"read {number} of {len(reads)}: " * (len(reads) > 1)
+            history = open_history(read[0].settings, source, outputs.labels_out is not None, meter)
+            trials = [_Trial(variant, history, outputs) for variant in read]
+            results = _train(trials, observers, epochs, meter)
+            if meter.stop.is_set() and standings:
+                break  # Models that saw a part of the data cannot be ranked among those that saw all.
+            standings = sorted([*standings, *results], key=lambda result: result.rank)
+            if standings[0] in results:
+                best = trials[results.index(standings[0])]
+            del trials  # The next read's models are as large.
+            source = source._replace(span=history.span)
+            if meter.stop.is_set():
+                break
+        if not meter.stop.is_set():
+            _require_positives(standings[0].summary, best.history)
+        meter.begin("finishing")
+        if outputs.save or outputs.report or seat:
+            checkpoint = best.learner.checkpoint(best.history.place)
+            snapshot = finish_snapshot(checkpoint, best.variant.settings, best.history.intakes[0].recent)
             if outputs.save:
                 save_checkpoint(outputs.save, checkpoint)
-            if seat:
-                seat.snapshots.publish(snapshot, full=True)
-    return summary
+            if outputs.report:
+                page = _render_report(best, checkpoint, standings, epochs, meter.stop.is_set())
+                outputs.report.write_text(page, encoding="utf-8")
+            if seat and not meter.stop.is_set():
+                _publish(seat, snapshot, best.gate)
+    return standings
+
+
+def _train(trials: list[_Trial], observers: list[Observer], epochs: int, meter: Meter) -> list[Result]:
+    history = trials[0].history
+    trials[0].learner.observers += observers
+    with closing(Cohort([trial.learner for trial in trials], meter)) as cohort:
+        cohort.train(history, epochs)
+        summaries = cohort.map(lambda learner: learner.summary(history.dropped))
+    return [Result(trial.variant.swept, summary) for trial, summary in zip(trials, summaries, strict=True)]
+
+
+def _render_report(
+    best: _Trial, checkpoint: Checkpoint, standings: list[Result], epochs: int, interrupted: bool
+) -> str:
+    # Most replays have no report, and need not wait for its template engine.
+    from ftrl_stream.report.page import Run, render
+
+    models = [(result.swept, msgspec.structs.asdict(result.summary)) for result in standings]
+    history, settings = best.history, best.variant.settings
+    recent = history.intakes[0].recent
+    return render(Run(settings, checkpoint, models, best.curve, history.delays, recent, epochs, interrupted))
 
 
 def _take_seat(settings: Settings, stack: ExitStack) -> Seat:
@@ -57,6 +125,22 @@ def _take_seat(settings: Settings, stack: ExitStack) -> Seat:
     seat = stack.enter_context(closing(Seat(cluster, settings.model.name)))
     seat.take_or_refuse()
     return seat
+
+
+def _publish(seat: Seat, snapshot: Snapshot, gate: Gate) -> None:
+    if objection := objection_to(snapshot.weights) or gate.objection():
+        raise FtrlError(
+            f"The model is not published ({objection}): a trainer would withhold it too.\n"
+            "Look at its learning curve with --report, then lower model.alpha or cut the bad stretch "
+            "out with join.exclude."
+        )
+    try:
+        seat.snapshots.publish(snapshot, full=True)
+    except Deposed:
+        raise FtrlError(
+            "The model is not published: a trainer has taken over its name meanwhile.\n"
+            "Stop that trainer, or publish under another model.name."
+        ) from None
 
 
 def _require_positives(summary: Summary, history: History) -> None:
@@ -75,15 +159,3 @@ def _require_positives(summary: Summary, history: History) -> None:
         f"None of the {summary.examples:,} examples is positive: no click, so no model. {dropped}\n"
         + (causes if history.place else "Check --label-field.")
     )
-
-
-def _write_labels(file: BinaryIO, examples: Events, probabilities: Array) -> None:
-    ids = [parts if len(parts) > 1 else parts[0] or None for parts in examples.id_parts()]
-    lines = map(_Label, ids, examples.rows["label"].tolist(), probabilities.tolist())
-    file.write(msgspec.json.Encoder().encode_lines(lines))
-
-
-class _Label(msgspec.Struct, gc=False):
-    id: str | list[str] | None
-    label: int
-    probability: float

@@ -1,0 +1,61 @@
+"""The sampled impressions as labelled examples, and as a column for each field."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.config import FeatureSpec, StreamSettings
+from ftrl_stream.events import Array, Events, Messages
+from ftrl_stream.features.scanner import Scanner
+
+ABSENT, RARE = 0, 1
+
+
+class Labelled(NamedTuple):
+    """Some of the rows that `messages` give, in the order of time."""
+
+    messages: Messages
+    stream: StreamSettings
+    which: Array
+    labels: Array
+
+    def examples(self, spec: FeatureSpec) -> Events:
+        examples = Scanner(spec, self.stream).scan(self.messages).take(self.which)
+        examples.rows["label"] = self.labels
+        return examples
+
+    def columns(self, spec: FeatureSpec, fields: Sequence[str]) -> dict[str, Array]:
+        """Each example's token for each field, as its hash: the last of several, and 0 for none."""
+        scanner = Scanner(spec, self.stream, expected=fields, keep_owners=True)
+        parts = []
+        for part in scanner.scan_in_place(self.messages):
+            # Crosses have two owners, and other fields the number -1: both go to the spare last column.
+            first, second = scanner.output.owners[: len(part.hashes)].T
+            rows = np.bincount(part.rows["token_start"], minlength=len(first))[: len(first)].cumsum() - 1
+            parts.append(table := np.zeros((len(part), len(fields) + 1), np.int32))
+            table[rows, np.where(first == second, first, -1)] = part.hashes
+        return dict(zip(fields, np.concatenate(parts)[self.which].T.copy(), strict=False))
+
+
+def codes_of(column: Array, most: int) -> Array:
+    """Small numbers for the commonest values, and `RARE` for the rest."""
+    values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[: min(most, int(np.count_nonzero(counts >= 5)))]
+    codes = np.full(len(values), RARE)
+    codes[common] = RARE + 1 + np.arange(len(common))
+    codes[values == 0] = ABSENT
+    return codes[inverse]
+
+
+def entropy_left(column: Array, labels: Array, prior_weight: float) -> float:
+    """The normalised entropy of predicting each label from the other examples that have its value."""
+    codes, rate = codes_of(column, len(column)), labels.mean()
+    positives, counts = np.bincount(codes, labels)[codes] - labels, np.bincount(codes)[codes] - 1
+    probabilities = (positives + prior_weight * rate) / (counts + prior_weight)
+    return float(losses(probabilities, labels).sum() / losses(np.full(len(labels), rate), labels).sum())
+
+
+def losses(probabilities: Array, labels: Array) -> Array:
+    each: Array = -np.log(np.where(labels, probabilities, 1 - probabilities))
+    return each

@@ -1,0 +1,139 @@
+"""What each field is like, and which kind would suit it."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.check.advice import Advice, FieldRow, Level
+from ftrl_stream.check.columns import Labelled, entropy_left
+from ftrl_stream.check.values import is_number, is_personal, is_time, share, values_by_field, words_of
+from ftrl_stream.config import FeatureSettings, FeatureSpec
+from ftrl_stream.events import Array
+
+MOST_FIELDS = 300
+LEAST_OF_EACH_LABEL = 30
+
+_FEW_VALUES = 30
+_CODE_WORDS = re.compile(r"\b(id|uid|code|zip|key|type|hash)\b")
+
+
+class Verdict(NamedTuple):
+    remark: str = ""
+    kind: str | None = None  # to propose
+    warning: str = ""  # goes on from the fields' names
+
+
+_LEAK = Verdict(
+    "gives the label away",
+    "ignore",
+    "These fields give the label away: {}.\nIf they are written after the click, no request will have them.",
+)
+_PERSONAL = Verdict(
+    "personal data?",
+    "ignore",
+    "These fields look like personal data: {}.\nA model holds only hashes, but guesses can be tested.",
+)
+_UNIQUE = Verdict(
+    "a unique ID", "ignore", "These fields are unique IDs, which fill the table and teach nothing: {}."
+)
+_CONSTANT = Verdict("constant")
+
+
+class _Field(NamedTuple):
+    name: str
+    texts: list[str]
+    raw: Array  # as a category
+    logs: Array  # with the kind `log`
+    now: Array  # with the settings as they are
+
+
+def check_fields(advice: Advice, sample: Labelled) -> list[str]:
+    """Returns the names of those that are features, after the changes."""
+    _propose_pairs(advice, sample)
+    spec = advice.settings.feature_spec()
+    pairs = [name for name, kind in spec.features.fields.items() if kind == "pairs"]
+    values = values_by_field(sample.messages, sample.stream, pairs)
+    wanted = set(sorted(values, key=lambda name: -len(values[name]))[:MOST_FIELDS])
+    names = [name for name in values if name in wanted and name not in spec.reserved]
+    if len(values) > MOST_FIELDS:
+        advice.add(Level.NOTE, f"Of {len(values):,} fields, the {MOST_FIELDS} commonest are looked at.")
+    raw, logs = (
+        sample.columns(
+            FeatureSpec(FeatureSettings(fields={"*": kind} | dict.fromkeys(pairs, "pairs")), ()), names
+        )  # type: ignore[dict-item]
+        for kind in ("category", "log")
+    )
+    now = sample.columns(spec, names)
+    warnings, features = defaultdict(list), []
+    for field in (_Field(name, values[name], raw[name], logs[name], now[name]) for name in names):
+        present = field.raw[field.raw != 0]
+        distinct, kind = len(np.unique(present)), _kind_now(field, spec.features)
+        verdict = Verdict() if kind == "ignore" else _judge(field, distinct, sample.labels)
+        is_open = kind == "category" and field.name not in spec.features.fields
+        if is_open or verdict in (_LEAK, _PERSONAL):
+            warnings[verdict.warning].append(f'"{field.name}"')
+        # Settings have no way to write these two characters as themselves.
+        if is_open and verdict.kind and not {"*", "?"} & set(field.name):
+            advice.change("features", "fields", {field.name: verdict.kind})
+            kind = verdict.kind
+        advice.fields.append(
+            FieldRow(field.name, len(present) / len(field.raw), distinct, kind, verdict.remark)
+        )
+        features += [field.name] * (kind != "ignore")
+    for warning, flagged in warnings.items():
+        if warning:
+            advice.add(Level.WARNING, warning.format(", ".join(flagged)))
+    if not features:
+        advice.add(Level.WARNING, "No field is a feature.\nCheck features.include and [features.fields].")
+    return features
+
+
+def _propose_pairs(advice: Advice, sample: Labelled) -> None:
+    values = values_by_field(sample.messages, sample.stream, pairs=[])
+    events = len(values.get(sample.stream.time_field, ())) or max(map(len, values.values()), default=0)
+    for name, texts in values.items():
+        parent, _, last = name.rpartition(".")
+        is_list_of_pairs = last in ("name", "key") and f"{parent}.value" in values and len(texts) > events
+        if is_list_of_pairs and parent not in advice.settings.features.fields:
+            advice.add(Level.NOTE, f'"{parent}" is a list of names and values. The kind "pairs" ties them.')
+            advice.change("features", "fields", {parent: "pairs"})
+
+
+def _kind_now(field: _Field, features: FeatureSettings) -> str:
+    if field.name in features.fields and (field.now.any() or features.fields[field.name] == "time"):
+        kind = features.fields[field.name]
+        return kind if isinstance(kind, str) else "buckets"
+    if not field.now.any():
+        return "ignore"
+    kinds = {"category": field.raw, "log": field.logs}
+    return next((kind for kind, column in kinds.items() if np.array_equal(column, field.now)), "by a pattern")
+
+
+def _judge(field: _Field, distinct: int, labels: Array) -> Verdict:
+    can_measure = min(labels.sum(), len(labels) - labels.sum()) >= LEAST_OF_EACH_LABEL
+    present, texts = int(np.count_nonzero(field.raw)), field.texts
+    if can_measure and entropy_left(field.raw, labels, prior_weight=1) < 0.4:
+        return _LEAK
+    if is_personal(field.name, texts):
+        return _PERSONAL
+    if distinct == 1 and present == len(labels):
+        return _CONSTANT
+    if distinct <= _FEW_VALUES:
+        return Verdict()
+    is_code = _CODE_WORDS.search(words_of(field.name))
+    if share(is_time, texts) > 0.9 and not is_code:
+        return Verdict("a time", "time")
+    if share(lambda text: len(text.split()) > 2, texts) > 0.5:
+        return Verdict("free text", "text")
+    is_numeric = share(is_number, texts) > 0.9 and not is_code
+    if is_numeric and share(lambda text: "." in text, texts) > 0.1:
+        return Verdict("a quantity", "log")
+    if distinct > 0.95 * present:
+        return _UNIQUE
+    # A whole number may be a count or a code. Only the labels can tell.
+    if is_numeric and can_measure:
+        as_log, as_category = (entropy_left(column, labels, 200) for column in (field.logs, field.raw))
+        return Verdict("a count", "log") if as_log <= as_category else Verdict()
+    return Verdict()

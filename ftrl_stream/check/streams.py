@@ -1,0 +1,118 @@
+"""Whether one stream's events can be read, have a time, and come in order."""
+
+from collections import Counter
+
+import numpy as np
+
+from ftrl_stream.check.advice import Advice, Level, Stuck, about, level_of_loss, round_up_ms
+from ftrl_stream.check.sampling import Sample
+from ftrl_stream.check.values import is_time, share, time_units, values_by_field, words_of
+from ftrl_stream.config import StreamSettings
+from ftrl_stream.config.units import format_duration
+from ftrl_stream.events import BEGINNING, Array, Reason
+from ftrl_stream.features.scanner import Scanner
+from ftrl_stream.formats.malformed import why_malformed
+from ftrl_stream.join.clock import Clock, drop_future
+
+TOLERATED = 0.001  # the share of records that may go wrong without a word
+
+_TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime"}
+
+
+def check_readable(advice: Advice, section: str, sample: Sample) -> None:
+    stream: StreamSettings = getattr(advice.settings, section)
+    rows = Scanner(None, stream, needs_id_and_time=False).scan(sample.messages).rows
+    reasons = Counter(map(Reason, rows["reason"].tolist()))
+    if not len(rows):
+        raise Stuck(
+            f'The topic "{stream.topic}" gave no {section}.\nCheck {section}.topic, and its producer.'
+        )
+    for reason in sorted(reasons.keys() - {Reason.NONE, Reason.FILTERED}):
+        text = f"{reasons[reason] / len(rows):.1%} of the {section} are dropped as {reason.name.lower()}."
+        if reason is Reason.MALFORMED:
+            first = sample.messages.values.item(rows["message"][rows["reason"] == reason][0])
+            text += f"\nThe first {why_malformed(first, section)}."
+        if not reasons[Reason.NONE] and not reasons[Reason.FILTERED]:
+            raise Stuck(text)
+        advice.add(level_of_loss(reasons[reason] / len(rows)), text)
+    if not reasons[Reason.NONE]:
+        raise Stuck(f"None of the last {len(rows):,} records matches {section}.where.\nChange that setting.")
+
+
+def check_times(advice: Advice, section: str, sample: Sample) -> list[str]:
+    """Returns the names of the stream's fields."""
+    stream: StreamSettings = getattr(advice.settings, section)
+    values = values_by_field(sample.messages, stream, pairs=[])
+    units = time_units(values.get(stream.time_field, []))
+    _check_units(advice, section, stream, units)
+    lacking = float(np.mean(sample.rows(getattr(advice.settings, section))["time_ms"] == BEGINNING))
+    text = f'{lacking:.1%} of the {section} have no time in "{stream.time_field}" ({section}.time_field).'
+    if lacking <= TOLERATED:
+        unit = f", in epoch {' and '.join(units)}" if units else ""
+        advice.add(Level.OK, f'The {section} have their time in "{stream.time_field}"{unit}.')
+    elif lacking <= 0.5:
+        advice.add(Level.WARNING, f"{text}\nThey are dropped as bad_time.")
+    else:
+        timely = [name for name, texts in values.items() if share(is_time, texts) > 0.9]
+        timely.sort(key=lambda name: (not _TIME_WORDS & {*words_of(name).split()}, -len(values[name])))
+        field = next(iter(timely), "kafka:timestamp")
+        fix = f'Use "{field}".'
+        if stream.time_field in values:
+            fix = f'Set {section}.time_format to its unit or pattern, or use "{field}" with no time_format.'
+        advice.add(Level.PROBLEM, f"{text}\n{fix}")
+        advice.change(section, "time_field", field)
+        advice.change(section, "time_format", None)
+    return list(values)
+
+
+def _check_units(advice: Advice, section: str, stream: StreamSettings, units: Counter[str]) -> None:
+    named = (stream.time_format or "").replace("µ", "u")
+    is_misread = named and "%" not in named and units.keys() - {named}
+    if len(units) > 1:
+        shares = " and ".join(f"{count / units.total():.0%} in {unit}" for unit, count in units.most_common())
+        fix = f"Remove {section}.time_format, so that each is" if is_misread else "No harm is done: each is"
+        text = f"The {section} have mixed time units: {shares}.\n{fix} read in its own unit."
+        advice.add(Level.PROBLEM if is_misread else Level.WARNING, text)
+        if is_misread:
+            advice.change(section, "time_format", None)
+    elif is_misread:
+        (unit,) = units
+        advice.add(
+            Level.PROBLEM,
+            f'The time unit of the {section} is {unit}, but their time_format is "{named}".\nUse "{unit}".',
+        )
+        advice.change(section, "time_format", unit)
+
+
+def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> None:
+    join, rows = advice.settings.join, rows.copy()
+    if sample.messages.timestamps_ms is not None:
+        drop_future(rows, sample.messages.timestamps_ms[rows["message"]], join)
+    if (future := float(np.mean(rows["reason"] == Reason.FUTURE))) > TOLERATED:
+        advice.add(
+            level_of_loss(future),
+            f"{future:.1%} of the {section} are stamped more than join.ahead after their Kafka timestamp, "
+            "and are dropped as future.\nCheck the producer's clock and time zone, or raise join.ahead.",
+        )
+    partitions = sample.partitions[rows["message"]]
+    for number in np.unique(partitions):
+        Clock().assign_turns(rows, np.flatnonzero(partitions == number), grace_ms=0)
+    behind_ms = np.where(rows["reason"] == Reason.NONE, rows["turn_ms"] - rows["time_ms"], 0)
+    worst_ms = float(np.quantile(behind_ms, 1 - TOLERATED))
+    if worst_ms <= join.grace_ms:
+        advice.add(Level.OK, f"Disorder among the {section} is {about(worst_ms)}, within join.grace.")
+        return
+    late = float(np.mean(behind_ms > max(join.lateness_ms, join.grace_ms))) * (section == "impressions")
+    # A grace is paid for in memory and delay, so the rarest stragglers are left to `lateness`.
+    grace_ms = max(round_up_ms(min(np.quantile(behind_ms, 0.99), join.window_ms)), join.grace_ms)
+    advice.add(
+        level_of_loss(late),
+        f"Disorder: {np.mean(behind_ms > join.grace_ms):.1%} of the {section} come more than join.grace "
+        f"({format_duration(join.grace_ms)}) behind their partition, by up to {about(worst_ms)}."
+        + (f" {late:.1%} are dropped as late." if late else "")
+        + "\nUnless join.grace covers that, the model depends on how the topics are partitioned.",
+    )
+    if grace_ms > join.grace_ms:
+        advice.change("join", "grace_ms", grace_ms)
+    if late > TOLERATED:
+        advice.change("join", "lateness_ms", round_up_ms(worst_ms))

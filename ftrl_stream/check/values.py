@@ -1,0 +1,82 @@
+"""The fields of a few events, and what their values look like. The values themselves are never shown."""
+
+import ipaddress
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from ftrl_stream.config import FeatureSettings, FeatureSpec, StreamSettings
+from ftrl_stream.config.units import parse_time
+from ftrl_stream.events import Messages
+from ftrl_stream.features.scanner import Scanner
+
+_EVENTS = 400
+_TOKENS = 60_000
+_LOOKED_AT = 100  # of a field's values
+
+_EMAIL = re.compile(r"[\w.+-]@[\w-]+\.\w")
+_PHONE = re.compile(r"\+\d[\d ().-]{7,18}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_PERSONAL_NAME = re.compile(
+    r"\b(e ?mail|phone|msisdn|ssn|ip|ipv[46]|(first|last|full|sur|user) ?name|street|address|birth(day|date)?"
+    r"|dob|lat|latitude|lon|lng|longitude|idfa|ifa|gaid|imei|passport|password|iban)\b"
+)
+
+
+def values_by_field(messages: Messages, stream: StreamSettings, pairs: list[str]) -> dict[str, list[str]]:
+    """From messages all over the sample, in the order in which the fields first occur."""
+    spec = FeatureSpec(FeatureSettings(fields=dict.fromkeys(pairs, "pairs")), reserved=())
+    scanner = Scanner(spec, stream, expected=(), needs_id_and_time=False)
+    values, tokens = defaultdict(list), 0
+    for index in np.random.default_rng(0).permutation(len(messages.values.starts))[:_EVENTS].tolist():
+        row = scanner.scan(messages.take(slice(index, index + 1))).rows[-1]
+        count = 0 if row["reason"] else int(row["token_end"] - row["token_start"])
+        for text, field in scanner.last_tokens(count):
+            values[field].append(text[len(field) + 1 :])
+        if (tokens := tokens + count) > _TOKENS:
+            break
+    # An object that is keyed by people has their data in its names.
+    return {name: texts for name, texts in values.items() if not _names_a_person(name)}
+
+
+def words_of(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])", name)).lower()
+
+
+def share(looks: Callable[[str], object], texts: list[str]) -> float:
+    return sum(bool(looks(text[:200])) for text in texts[:_LOOKED_AT]) / len(texts[:_LOOKED_AT])
+
+
+def is_personal(name: str, texts: list[str]) -> bool:
+    by_name = _PERSONAL_NAME.search(words_of(name)) and not set(texts) <= {"true", "false", "0", "1"}
+    return bool(by_name) or share(_is_personal_value, texts) > 0.05
+
+
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def is_time(text: str) -> bool:
+    try:
+        return len(text) >= 9 and text[0].isdigit() and parse_time(text) > 0
+    except ValueError:
+        return False
+
+
+def time_units(texts: list[str]) -> Counter[str]:
+    """Of the values that are epoch times, how many are in each unit."""
+    digits = (len(text.partition(".")[0]) for text in texts if is_number(text) and is_time(text))
+    return Counter(("s", "ms", "us", "ns")[(count - 9) // 3] for count in digits)
+
+
+def _is_personal_value(text: str) -> bool:
+    try:
+        return bool(_EMAIL.search(text) or _PHONE.fullmatch(text) or ipaddress.ip_address(text))
+    except ValueError:
+        return False
+
+
+def _names_a_person(name: str) -> bool:
+    return bool(_EMAIL.search(name) or re.search(r"(\d{1,3}\.){3}\d|\+\d{8}", name))

@@ -1,0 +1,26 @@
+"""`ftrl-stream check`."""
+
+import click
+
+from ftrl_stream.cli.options import with_settings
+from ftrl_stream.config import Settings
+from ftrl_stream.errors import FtrlError
+
+
+@click.command()
+@with_settings
+def check(settings: Settings) -> None:
+    """Try the settings on the cluster and its events, and say what to change.
+
+    Writes nothing. Exits with 1 if training would stop, or lose most of its data.
+    """
+    from ftrl_stream.check.advice import Level
+    from ftrl_stream.check.examination import examine
+    from ftrl_stream.check.printing import print_advice
+
+    advice = examine(settings)
+    print_advice(advice)
+    if count := advice.count(Level.PROBLEM):
+        raise FtrlError(
+            f"The check found {count} problem{'s' * (count > 1)}. Change what it says, and run it again."
+        )
