@@ -1,16 +1,16 @@
 """Turns JSON messages into hashed events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec, StreamSettings
 from ftrl_stream.config.units import epoch_ms
 from ftrl_stream.events import BEGINNING, ROW, Array, Events, Messages, Reason, Texts
+from ftrl_stream.features.direct import direct
 from ftrl_stream.features.identity import STAMP_BYTES
 from ftrl_stream.features.limits import MAX_ITEMS, MAX_MESSAGE_BYTES
 from ftrl_stream.features.plan import has_values, make_workspace
@@ -94,30 +94,25 @@ class Scanner:
                 return
 
     def fill(self, texts: Texts, first: int, context: bool) -> tuple[int, int, int, int]:
-        """`fill_rows` with no delay and no look at types: `texts` must come from `Texts.of` or `one`."""
-        counts: tuple[int, int, int, int] = self._compiled(
-            self.work, texts, _NO_KEYS, _NO_TIMESTAMPS, first, self.output, context
-        )
-        return counts
+        """One call of `fill_rows`, with no check of types: `texts` must come from `Texts.of` or `one`."""
+        return self._compiled(self.work, texts, _NO_KEYS, _NO_TIMESTAMPS, first, self.output, context)
 
     def one(self, message: bytes) -> Texts:
         """`Texts.of([message])` in a tenth of the time. The next call overwrites it."""
-        room, texts = self._room
-        size = texts.ends[0] = len(message)
+        room, ends, texts = self._room
+        size = ends[0] = len(message)
         if size <= MAX_MESSAGE_BYTES:  # The kernel refuses a longer one unread.
             room[:size] = message
         return texts
 
     @cached_property
-    def _room(self) -> tuple[memoryview, Texts]:
-        data = np.empty(MAX_MESSAGE_BYTES, np.uint8)
-        return data.data, _uniform(Texts(data, np.zeros(1, np.int64), np.zeros(1, np.int64)))
+    def _room(self) -> tuple[memoryview, memoryview, Texts]:
+        data, ends = np.empty(MAX_MESSAGE_BYTES, np.uint8), np.zeros(1, np.int64)
+        return data.data, ends.data, _uniform(Texts(data, np.zeros(1, np.int64), ends))
 
     @cached_property
-    def _compiled(self) -> Any:
-        # Looking at the types of so many arrays on every call takes longer than scanning a message.
-        sample = (self.work, _NO_KEYS, _NO_KEYS, _NO_TIMESTAMPS, 0, self.output, False)
-        return cast(Any, fill_rows).compile(tuple(map(numba.typeof, sample)))
+    def _compiled(self) -> Callable[..., tuple[int, int, int, int]]:
+        return direct(fill_rows, self.work, _NO_KEYS, _NO_KEYS, _NO_TIMESTAMPS, 0, self.output, False)
 
     def last_tokens(self, count: int) -> list[Token]:
         """The `count` tokens of the last event that was hashed. Needs `traced`."""

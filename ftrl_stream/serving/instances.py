@@ -57,12 +57,10 @@ _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 def to_json(instance: Instance, index: int | None = 0) -> bytes:
     """Raises `InstanceError`. NaN and infinity become null."""
-    if type(instance) is bytes:
-        return instance
     try:
         if isinstance(instance, dict):
             return _encode(instance)
-        if isinstance(instance, bytearray | memoryview | msgspec.Raw):
+        if isinstance(instance, bytes | bytearray | memoryview | msgspec.Raw):
             return bytes(instance)
         return instance.encode() if isinstance(instance, str) else _encode(instance)
     except (TypeError, ValueError, RecursionError) as error:

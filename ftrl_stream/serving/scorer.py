@@ -10,6 +10,7 @@ import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec
 from ftrl_stream.events import Array, Reason, Texts
+from ftrl_stream.features.direct import direct
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.jit import kernel
 from ftrl_stream.model.slots import probability_of, with_late_clicks, x_of
@@ -57,6 +58,10 @@ class _Desk:
         self.hashes, self.weights = output.hashes, np.empty(len(output.hashes))
         self.probabilities, self.missing = np.empty(len(output.rows)), np.empty(len(fields), np.int64)
         self.events = (output.rows, output.hashes, output.values, self.weights, output.present)
+        _, sides, shares = Means.of({})
+        self.add_up = direct(
+            _add_up, self.events, 0, 0.0, False, sides, shares, self.probabilities, self.missing
+        )
 
 
 @functools.lru_cache(maxsize=16)
@@ -156,7 +161,7 @@ class Scorer:
             raise InstanceError(None, CAUSES[Reason(-done)])
         weights = self._weights
         weights.look_up(desk.hashes, tokens, desk.weights)
-        bad, lacking = _add_up(
+        bad, lacking = desk.add_up(
             desk.events,
             rows,
             weights.bias,

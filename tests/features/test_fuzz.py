@@ -101,7 +101,8 @@ def test_the_scanners_tests_pass_with_bounds_checks_on():
         with pytest.raises(IndexError):
             _read(np.zeros(8, np.uint8), 1)
         return
-    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", Path(__file__).parent]
+    tests = [Path(__file__).parent, Path(__file__).parents[1] / "serving" / "test_scoring.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests]
     checked = subprocess.run(
         command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True, text=True
     )
