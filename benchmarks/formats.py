@@ -49,5 +49,8 @@ def registry_contenders(workload: Workload, kafka: Kafka, registry: Registry, fo
 
 def _table(workload: Workload, name: str, ending: str) -> Path:
     source = workload.file(f"{name}.jsonl")
-    getattr(pl.scan_ndjson(source), f"sink_{ending}")(path := source.with_suffix(f".{ending}"))
+    with source.open() as lines:
+        # Polars does not keep the order of a wide object's fields.
+        table = pl.scan_ndjson(source).select(*json.loads(lines.readline()))
+    getattr(table, f"sink_{ending}")(path := source.with_suffix(f".{ending}"))
     return path

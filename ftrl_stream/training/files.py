@@ -22,6 +22,7 @@ from ftrl_stream.training.intake import Intake
 _MEMORY_BYTES = 384 * 2**20
 _RUN_BYTES = 192 * 2**20
 _PIECE_ROWS = 8192
+_MOST_OVERLAPPING = 3
 _ROW_NUMBER = "file:row"
 _DIGITS = 20
 _SHOWN_OF_EACH_REASON = 3
@@ -143,9 +144,10 @@ class SortedStream:
             self._spill.close()
 
     def _keep_run(self, run: list[Events]) -> None:
-        spans_ms = np.array([(batch.rows["turn_ms"].min(), batch.rows["turn_ms"].max()) for batch in run])
-        if len(run) > 2 and np.diff(spans_ms).sum() > 3 * np.ptp(spans_ms):
-            # The batches overlap too much to serve as pieces.
+        firsts_ms = np.sort([batch.rows["turn_ms"].min() for batch in run])
+        lasts_ms = np.sort([batch.rows["turn_ms"].max() for batch in run])
+        if (firsts_ms[_MOST_OVERLAPPING:] < lasts_ms[:-_MOST_OVERLAPPING]).any():
+            # As pieces, these batches would all be in memory at once.
             whole = Events.concatenate(run)
             run.clear()
             order = whole.rows["turn_ms"].argsort()

@@ -163,6 +163,18 @@ def test_a_look_alike_in_the_settings_is_named(tmp_path):
         load_settings(path, {})
 
 
+def test_a_stray_time_does_not_bring_a_shuffled_file_into_memory_at_once(tmp_path):
+    impressions = random.Random(0).sample(traffic(0, 40_000)[0], 40_000)
+    impressions[0]["timestamp"] += 10**10
+    for part in range(8):
+        (tmp_path / str(part)).write_bytes(as_json(impressions[part::8]))
+    stream = SortedStream(scan_files(find_files(str(tmp_path)), joined_intakes(parse_settings({}))[0]))
+    held = 0
+    while stream.reach[0] < T0 + 10_000:
+        held += len(stream.read(wait=False)[0])
+    assert 0 < held < 10_000
+
+
 def test_spilling_to_disk_does_not_change_the_examples(tmp_path):
     settings = parse_settings({})
     for name, events in zip("ic", traffic(0, 20_000), strict=True):
