@@ -27,7 +27,9 @@ class Labelled(NamedTuple):
 
     def columns(self, spec: FeatureSpec, fields: Sequence[str]) -> dict[str, Array]:
         """Each example's token for each field, as its hash: the last of several, and 0 for none."""
-        scanner = Scanner(spec, self.stream, expected=fields, keep_owners=True)
+        if not fields:
+            return {}
+        scanner = Scanner(spec, self.stream, expected=fields, traced=True)
         parts = []
         for part in scanner.scan_in_place(self.messages):
             # Crosses have two owners, and other fields the number -1: both go to the spare last column.

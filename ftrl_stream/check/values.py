@@ -28,7 +28,7 @@ _PERSONAL_NAME = re.compile(
 def values_by_field(messages: Messages, stream: StreamSettings, pairs: list[str]) -> dict[str, list[str]]:
     """From messages all over the sample, in the order in which the fields first occur."""
     spec = FeatureSpec(FeatureSettings(fields=dict.fromkeys(pairs, "pairs")), reserved=())
-    scanner = Scanner(spec, stream, expected=(), needs_id_and_time=False)
+    scanner = Scanner(spec, stream, traced=True, needs_id_and_time=False)
     values, tokens = defaultdict(list), 0
     for index in np.random.default_rng(0).permutation(len(messages.values.starts))[:_EVENTS].tolist():
         row = scanner.scan(messages.take(slice(index, index + 1))).rows[-1]

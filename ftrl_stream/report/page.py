@@ -17,8 +17,7 @@ from ftrl_stream.report.curve import Curve
 from ftrl_stream.serving.importance import importance
 
 _SAMPLE_MESSAGES = 4000
-_FIELDS_SHOWN = 20
-_TOKENS_SHOWN = 12
+_ROWS_SHOWN = 12
 
 
 class Run(NamedTuple):
@@ -69,9 +68,9 @@ def render(run: Run) -> str:
         calibration=calibration_chart(quality),
         delays=run.delays and delay_chart(run.delays, settings.join.window_ms),
         sample_size=len(sample),
-        fields=effects.fields[:_FIELDS_SHOWN],
-        raising=[token for token in effects.tokens if token.logit > 0][:_TOKENS_SHOWN],
-        lowering=[token for token in effects.tokens if token.logit < 0][:_TOKENS_SHOWN],
+        fields=effects.fields[:_ROWS_SHOWN],
+        raising=[token for token in effects.tokens if token.logit > 0][:_ROWS_SHOWN],
+        lowering=[token for token in effects.tokens if token.logit < 0][:_ROWS_SHOWN],
         strongest=max((abs(token.logit) for token in effects.tokens), default=1),
         tokens=tokens,
         crowding=crowding,
