@@ -3,7 +3,7 @@ KAFKA_PORT ?= 9092
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint soak kafka bench
+.PHONY: demo test lint soak kafka bench quality
 
 demo: .venv/installed
 	$(BIN)/ftrl-stream demo
@@ -26,6 +26,9 @@ kafka: .venv/installed
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(BENCH)
+
+quality: .venv/installed-dev
+	$(BIN)/python -m benchmarks.quality $(QUALITY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -103,10 +103,12 @@ class _Reader:
 
 
 class World:
-    def __init__(self, seed=0, partitions=(1, 1), batch=200, tick_s=0.25, spare=300, **join):
+    def __init__(self, seed=0, partitions=(1, 1), batch=200, tick_s=0.25, spare=300, model=None, **join):
         self.rng, self.now_s = random.Random(seed), 0.0
         self.batch, self.tick_s, self.spare = batch, tick_s, spare
-        self.settings = parse_settings({"join": join, "features.bits": 12, "model.l1": 0.1})
+        self.settings = parse_settings(
+            {"join": join, "features.bits": 12, "model": {"l1": 0.1, **(model or {})}}
+        )
         self.impressions = Topic(self, "impressions", partitions[0])
         self.clicks = Topic(self, "clicks", partitions[1])
         self.labels, self.probabilities = [], []  # (ID, label), and what each was predicted to be

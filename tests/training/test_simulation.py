@@ -18,6 +18,11 @@ GARBAGE = {
     b'{"impression_id": "g", "timestamp": "noon"}': "bad_time",
     b'{"impression_id": "g", "timestamp": "2090-01-01"}': "future",
 }
+# Every addition to plain FTRL. A third of the seeds run with them.
+ADDITIONS = {
+    "horizon": "100s",
+    "model": {"keep_negatives": 0.5, "min_rate": 0.04, "expire_after": 40, "correct_late_clicks": True},
+}
 
 
 def unruly(seed):
@@ -79,6 +84,7 @@ def test_labels_and_order_are_those_of_a_brute_force_join(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_crashes_idleness_and_fetch_order_change_neither_the_model_nor_the_counters(seed):
     streams = unruly(seed)
+    streams[0].update(ADDITIONS if seed % 3 == 0 else {})
     unbroken = world_of(seed, *streams, garbage=0.03).finish(ended=True, until_ms=170_000)
     world = world_of(seed, *streams, garbage=0.03)
     world.rng.seed(seed + 1)
@@ -90,6 +96,7 @@ def test_live_traffic_with_stalls_and_crashes_gives_the_model_of_a_replay(seed):
     rng = random.Random(seed)
     impressions, clicks = traffic(seed, 1500, every_ms=40, rate=0.3, delay_ms=6000)
     settings = {"window": "5s", "grace": "1s", "lateness": "4s", "idle": "4s"}
+    settings |= ADDITIONS if seed % 3 == 0 else {}
     world = World(
         seed, (rng.randint(1, 6), rng.randint(1, 3)), tick_s=0.5, spare=rng.choice([5, 500]), **settings
     )
@@ -104,7 +111,9 @@ def test_live_traffic_with_stalls_and_crashes_gives_the_model_of_a_replay(seed):
         topic.held_back, topic.reachable = set(), True
         world.run(rng.uniform(0, 4))
         rng.choice([world.checkpoint, lambda: world.start(until_ms=58_000)])()
-    assert world.finish(until_ms=58_000) == replayed(impressions, clicks, 58_000, **settings)[1]
+    replay, summary = replayed(impressions, clicks, 58_000, **settings)
+    assert world.finish(until_ms=58_000) == summary
+    assert world.join.measure_late_share() == replay.join.measure_late_share()
 
 
 @pytest.mark.parametrize("seed", range(10))
