@@ -5,48 +5,31 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client import CollectorRegistry, multiprocess
 
 from ftrl_stream.events import Array
 from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.monitoring.catalogue import PROBABILITIES
+from ftrl_stream.monitoring.exposition import Instruments
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-
-_PROBABILITIES = (0.0001, 0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
-_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 
 
 class ReplicaMetrics:
     """Counters are summed over the workers, and a gauge is that of the worker that is furthest behind."""
 
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(name, meaning, registry=registry, multiprocess_mode="livemin")
-
-        self._ready = gauge("ftrl_replica_ready", "1 once a model is loaded.")
-        self._version = gauge("ftrl_replica_version", "The version that is served; 0 for a file.")
-        self._weights = gauge("ftrl_replica_nonzero_weights", "The non-zero weights of that version.")
-        self._loaded = gauge("ftrl_replica_loaded_timestamp_seconds", "When that version was loaded.")
-        self._last_example = gauge(
-            "ftrl_replica_last_example_timestamp_seconds", "The time of its last example; 0 if it has none."
-        )
-        self._probabilities = Histogram(
-            "ftrl_replica_probability", "The probabilities given.", buckets=_PROBABILITIES, registry=registry
-        )
-        self._missing = Counter(
-            "ftrl_replica_missing_fields_total",
-            "Instances without a field that all recent examples had.",
-            ["field"],
-            registry=registry,
-        )
-        self._requests = Counter(
-            "ftrl_replica_requests_total", "Requests to /predict.", ["status"], registry=registry
-        )
-        self._latency = Histogram(
-            "ftrl_replica_request_seconds", "The time to answer them.", buckets=_SECONDS, registry=registry
-        )
+        make = Instruments()
+        self.registry = make.registry
+        self._ready = make.gauge("ftrl_replica_ready")
+        self._version = make.gauge("ftrl_replica_version")
+        self._weights = make.gauge("ftrl_replica_nonzero_weights")
+        self._loaded = make.gauge("ftrl_replica_loaded_timestamp_seconds")
+        self._last_example = make.gauge("ftrl_replica_last_example_timestamp_seconds")
+        self._probabilities = make.histogram("ftrl_replica_probability")
+        self._missing = make.counter("ftrl_replica_missing_fields_total")
+        self._requests = make.counter("ftrl_replica_requests_total")
+        self._latency = make.histogram("ftrl_replica_request_seconds")
 
     def loaded(self, version: int, snapshot: Snapshot) -> None:
         self._version.set(version)
@@ -58,7 +41,7 @@ class ReplicaMetrics:
     def scored(self, probabilities: Array, missing: Mapping[str, int]) -> None:
         # `observe` takes one value at a time, and longer than it took to compute.
         self._probabilities._sum.inc(float(probabilities.sum()))
-        counts = np.bincount(np.searchsorted(_PROBABILITIES, probabilities)).tolist()
+        counts = np.bincount(np.searchsorted(PROBABILITIES, probabilities)).tolist()
         for bucket, count in zip(self._probabilities._buckets, counts, strict=False):
             if count:
                 bucket.inc(count)

@@ -76,8 +76,10 @@ class Slices:
 def check_slices(spec: FeatureSpec, settings: MetricsSettings) -> None:
     """Raises `SettingsError` for a field that would not give the token `field=value`."""
     for field in settings.slices:
-        probe = Messages(Texts.of([json.dumps({field: "two words"}).encode()]))
-        if "*" in field or mmh3.hash(f"{field}=two words") not in Scanner(spec).scan(probe).hashes:
+        # Every other kind changes one of these values.
+        values = ["two words", 3.5]
+        hashes = Scanner(spec).scan(Messages(Texts.of([json.dumps({field: values}).encode()]))).hashes
+        if "*" in field or any(mmh3.hash(f"{field}={value}") not in hashes for value in values):
             raise SettingsError(
                 f'metrics.slices has "{field}", which is not a feature of the kind "category".\n'
                 "Name a single field that features.include covers, and that has no other kind or job."

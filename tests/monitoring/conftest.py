@@ -1,0 +1,1 @@
+from tests.training.conftest import new_site, site  # noqa: F401
