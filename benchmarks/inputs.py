@@ -29,6 +29,7 @@ class Topics(NamedTuple):
     clicks: str
     records: int  # in both
     until_ms: int  # just after the last real impression
+    impression_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Workload:
                 timestamp=later_ms,
             )
             records += len(lines)
-        return Topics(kafka.address, *names, records, until_ms)
+        return Topics(kafka.address, *names, records, until_ms, self.events + 16 * PARTITIONS)
 
     @property
     def _name(self) -> str:

@@ -1,6 +1,8 @@
 """What is compared with what. Each suite prints its tables as they are done."""
 
+import json
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +18,7 @@ from benchmarks.formats import registry_contenders, replay_tables
 from benchmarks.inputs import Workload
 from benchmarks.measuring import Contender, Referee, measure
 from benchmarks.report import Comparison, compared, did_the_work, megabytes, spread, table
+from benchmarks.workers import learner, prepare_blocks
 from ftrl_stream.simulation.scenario import Scenario
 from tests.broker import Broker
 from tests.formats.registry import Registry
@@ -117,6 +120,59 @@ def kafka(bench: Bench) -> None:
     bench.compare("Kafka, beside Quix Streams", part, [run.train(topics), run.quix(topics)])
 
 
+def workers(bench: Bench) -> None:
+    """Rates are those of a long run less a short one, so that no start-up counts."""
+    whole, tiny = (bench.workload(times, BUSY, click_rate=0.01) for times in (4, 1 / 100))
+    events, topics = whole.events - tiny.events, [load.topics(bench.kafka) for load in (whole, tiny)]
+    sampled, distributed = run.flags({"model.keep_negatives": 0.1}), run.flags({"join.distributed": "true"})
+    contenders = [learner("one process", each, bench.kafka.name("bench"), []) for each in topics]
+    rows = []
+    for name, crew, settings in ("1", 1, []), ("1, sampled", 1, sampled), ("4, sampled", 4, sampled):
+        models = {each: bench.kafka.name("bench") for each in topics}
+        long, short = (prepare_blocks(each, model, crew, settings) for each, model in models.items())
+        cost_us, size = (long.cpu_s - short.cpu_s) / events * 1e6, long.written_bytes / whole.events
+        rows.append([name, f"{long.cpu_s:.2f}", f"{short.cpu_s:.2f}", f"{cost_us:.2f}", f"{size:.0f}"])
+        if crew == 1:
+            title = f"from blocks{', sampled' * bool(settings)}"
+            contenders += [learner(title, *pair, settings + distributed) for pair in models.items()]
+    header = ["workers", "CPU s", "of which start-up", "CPU µs an impression", "bytes an impression"]
+    show(
+        f"Workers ({whole.events:,} events, 1% clicks; sampled is keep_negatives = 0.1)", table(header, rows)
+    )
+
+    results, rows, rates = bench.referee.race(contenders), [], []
+    for contender, longs, shorts in zip(contenders[::2], results[::2], results[1::2], strict=True):
+        walls_s = [long.wall_s - short.wall_s for long, short in zip(longs, shorts, strict=True)]
+        cost_us = (
+            median(long.cpu_s - short.cpu_s for long, short in zip(longs, shorts, strict=True)) / events * 1e6
+        )
+        rates.append(events / median(walls_s))
+        rows.append(
+            [
+                contender.name,
+                spread(walls_s),
+                f"{rates[-1]:,.0f}",
+                f"{rates[-1] / rates[0]:.1f}",
+                f"{cost_us:.2f}",
+            ]
+        )
+        if any(long.positives != whole.positives for long in longs):
+            bench.mismatches.append(contender.name)
+    show("The learner", table(["", "wall s", "impressions/s", "over the first", "CPU µs each"], rows))
+
+
+def pause(bench: Bench) -> None:
+    topics, rows = bench.workload(3, BUSY).topics(bench.kafka), []
+    for every in "1h", "500ms":
+        settings = run.flags({"features.bits": 24, "snapshots.every": every, "checkpoints.every": every})
+        flags = [*run.cluster_flags(topics, bench.kafka.name("bench")), *settings]
+        command = [sys.executable, "-m", "benchmarks.pause", str(topics.until_ms), *flags]
+        longest_s, publications, slots = json.loads(subprocess.check_output(command))
+        rows.append([every, f"{publications}", f"{slots:,}", f"{longest_s * 1000:.0f}"])
+    header = ["publishing every", "publications", "slots in use", "longest time between batches, ms"]
+    show("Pauses of the learner, at 24 bits", table(header, rows))
+
+
 def scale(bench: Bench) -> None:
     workloads = bench.workload(1 / 2), bench.workload(5)
     results = bench.referee.race([run.replay_join(workload) for workload in workloads])
@@ -177,4 +233,7 @@ def _running(command: str, flags: list[str]) -> Iterator[psutil.Process]:
                 process.terminate()
 
 
-SUITES = {suite.__name__: suite for suite in (files, epochs, shapes, formats, kafka, scale, start, idle)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (files, epochs, shapes, formats, kafka, workers, pause, scale, start, idle)
+}

@@ -63,6 +63,18 @@ def wait_for(condition, timeout_s=120):
     return result
 
 
+def scrape(port, name, **labels):
+    """The sum of the matching samples, or 0 while there are none."""
+    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=5) as page:
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(page.read().decode())
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+    return 0
+
+
 class Running:
     """A long-running command, with its metrics on a port of its own."""
 
@@ -81,19 +93,8 @@ class Running:
         return self._log_path.read_text()
 
     def metric(self, name, **labels):
-        """The sum of the matching samples, or 0 while there are none."""
         assert self.process.poll() in (None, 0), self.log
-        with (
-            suppress(OSError),
-            urllib.request.urlopen(f"http://127.0.0.1:{self.port}/metrics", timeout=5) as page,
-        ):
-            return sum(
-                sample.value
-                for family in text_string_to_metric_families(page.read().decode())
-                for sample in family.samples
-                if sample.name == name and labels.items() <= sample.labels.items()
-            )
-        return 0
+        return scrape(self.port, name, **labels)
 
     def await_metric(self, name, at_least=1, **labels):
         wait_for(lambda: self.metric(name, **labels) >= at_least)

@@ -57,6 +57,7 @@ def test_kills_broker_restarts_and_pauses_end_with_the_model_of_a_replay(new_sit
     trainers = [site.start("train", "--json", *end, **settings) for _ in range(2)]
     for fault in faults:
         leader = leader_of(trainers)
+        wait_for(lambda: all("standing by" in trainer.log for trainer in trainers))
         time.sleep(rng.uniform(0.2, 2))
         if fault == "restart":
             own_kafka.broker.restart()
@@ -66,14 +67,18 @@ def test_kills_broker_restarts_and_pauses_end_with_the_model_of_a_replay(new_sit
             leader.process.send_signal(signal.SIGCONT)
             wait_for(lambda: "another trainer" in leader.log)  # noqa: B023
         else:
+            learned = leader.metric("ftrl_examples_total")
             if fault == "kill while publishing":
                 wait_for(lambda: own_kafka.has_open_transaction(f"{site.name}.checkpoints"))
             leader.kill()
             trainers.remove(leader)
             killed_s = time.monotonic()
             trainers.append(site.start("train", "--json", *end, **settings))
-            leader_of(trainers)
-            print(f"{fault}: taken over after {time.monotonic() - killed_s:.1f} s")
+            heir, owned_s = leader_of(trainers), time.monotonic()
+            heir.await_metric("ftrl_examples_total", learned + 1)
+            print(
+                f"{fault}: owned in {owned_s - killed_s:.1f} s, caught up in {time.monotonic() - owned_s:.1f} s"
+            )
     calm.set()
     writer.join()
     expected = site.replay(*end)

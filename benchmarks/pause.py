@@ -1,0 +1,29 @@
+"""Runs a trainer, and prints the longest time between two of its batches. Takes `--until` and settings."""
+
+import json
+import sys
+import threading
+import time
+from itertools import pairwise
+
+from ftrl_stream.config import load_settings
+from ftrl_stream.join.core import Span
+from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.training.trainer import Origin, Trainer
+
+# Kernels are loaded during the first batches and the first publication.
+WARM_UP_EXAMPLES = 500_000
+
+settings = load_settings(None, {}, [flag.removeprefix("--set=") for flag in sys.argv[2:]])
+trainer = Trainer(settings, Cluster(settings.kafka), Span(until_ms=int(sys.argv[1])), Origin(fresh=True))
+batches: list[tuple[float, int]] = []
+trainer.observers.append(lambda examples, _: batches.append((time.perf_counter(), len(examples))))
+trainer.run(threading.Event())
+
+learned, gaps_s = 0, []
+for (before_s, count), (after_s, _) in pairwise(batches):
+    learned += count
+    if learned > WARM_UP_EXAMPLES or after_s == batches[-1][0]:
+        gaps_s.append(after_s - before_s)
+published = trainer.metrics.publishing
+print(json.dumps([max(gaps_s), published.counts.total(), published.used_slots]))
