@@ -8,8 +8,16 @@ import numpy as np
 
 from ftrl_stream.check.advice import Advice, FieldRow, Level
 from ftrl_stream.check.columns import Labelled, entropy_left
-from ftrl_stream.check.values import is_number, is_personal, is_time, share, values_by_field, words_of
-from ftrl_stream.config import FeatureSettings, FeatureSpec
+from ftrl_stream.check.values import (
+    is_number,
+    is_personal,
+    is_time,
+    share,
+    spec_of,
+    values_by_field,
+    words_of,
+)
+from ftrl_stream.config import FeatureSettings
 from ftrl_stream.events import Array
 
 MOST_FIELDS = 300
@@ -59,12 +67,7 @@ def check_fields(advice: Advice, sample: Labelled) -> list[str]:
     names = [name for name in values if name in wanted and name not in spec.reserved]
     if len(values) > MOST_FIELDS:
         advice.add(Level.NOTE, f"Of {len(values):,} fields, the {MOST_FIELDS} commonest are looked at.")
-    raw, logs = (
-        sample.columns(
-            FeatureSpec(FeatureSettings(fields={"*": kind} | dict.fromkeys(pairs, "pairs")), ()), names
-        )  # type: ignore[dict-item]
-        for kind in ("category", "log")
-    )
+    raw, logs = (sample.columns(spec_of(kind, pairs), names) for kind in ("category", "log"))
     now = sample.columns(spec, names)
     warnings, features = defaultdict(list), []
     for field in (_Field(name, values[name], raw[name], logs[name], now[name]) for name in names):

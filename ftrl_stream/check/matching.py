@@ -108,13 +108,17 @@ def check_delays(advice: Advice, sides: tuple[Side, Side], impressions: Array, c
     found = firsts[places] == clicks["id_hash"]
     if not found.any():
         raise Stuck("No click with a time has the ID of an impression with a time.")
-    delays_ms = clicks["time_ms"][found] - impressions["time_ms"][where[places[found]]]
+    shown_ms = impressions["time_ms"][where[places[found]]]
+    delays_ms = clicks["time_ms"][found] - shown_ms
     _check_direction(advice, delays_ms, len(sides[1].fields) >= len(sides[0].fields))
 
     # As many clicks fall in a stretch of time as its impressions get, sooner or later.
     start_ms, end_ms = sides[0].sample.span_ms(impressions)
-    expected = np.count_nonzero((start_ms <= clicks["time_ms"]) & (clicks["time_ms"] <= end_ms))
-    matched = len(delays_ms) / max(int(expected), len(delays_ms))
+    got, expected = (
+        int(np.count_nonzero((start_ms <= times_ms) & (times_ms <= end_ms)))
+        for times_ms in (shown_ms, clicks["time_ms"])
+    )
+    matched = min(got / expected, 1) if expected else 1
     text = f"{'' if (start_ms, end_ms) == (BEGINNING, END) else 'About '}{matched:.0%} of the clicks match"
     if matched >= 0.8:
         advice.add(Level.OK, f"{text} an impression.")

@@ -12,7 +12,7 @@ from ftrl_stream.events import BEGINNING, END, Array, Messages, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.join.clock import STAMPS
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.kafka.reader import Records
+from ftrl_stream.kafka.reader import BATCH_RECORDS, Records
 
 _READ_S = 2.5
 _READ_BYTES = 96 * 2**20
@@ -65,7 +65,7 @@ class Sampler:
         messages = Messages(
             _joined([batch.messages.values for batch in batches]),
             _joined([batch.messages.keys or Texts.of([]) for batch in batches]),
-            np.concatenate([batch.messages.timestamps_ms for batch in batches]),  # type: ignore[arg-type]
+            np.concatenate([batch.messages.timestamps_ms for batch in batches]),
         )
         return Sample(
             messages,
@@ -86,7 +86,7 @@ class Sampler:
         with closing(self.topic.reader()) as reader:
             reader.add({number: firsts[number] for number in waiting})
             while not batches or (waiting and free_bytes > 0 and time.monotonic() < deadline_s):
-                batches.append(batch := reader.read(wait=True))
+                batches.append(batch := reader.read(wait=True, most=BATCH_RECORDS))
                 if reader.outage:
                     raise reader.outage
                 free_bytes -= len(batch.messages.values.data)

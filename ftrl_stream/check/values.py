@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,15 @@ _PERSONAL_NAME = re.compile(
 )
 
 
+def spec_of(kind: Any, pairs: list[str]) -> FeatureSpec:
+    """Makes a feature of one kind of every field, the ID and the time included."""
+    kinds: dict[str, Any] = {"*": kind} | dict.fromkeys(pairs, "pairs")
+    return FeatureSpec(FeatureSettings(fields=kinds), reserved=())
+
+
 def values_by_field(messages: Messages, stream: StreamSettings, pairs: list[str]) -> dict[str, list[str]]:
     """From messages all over the sample, in the order in which the fields first occur."""
-    spec = FeatureSpec(FeatureSettings(fields=dict.fromkeys(pairs, "pairs")), reserved=())
-    scanner = Scanner(spec, stream, traced=True, needs_id_and_time=False)
+    scanner = Scanner(spec_of("category", pairs), stream, traced=True, needs_id_and_time=False)
     values, tokens = defaultdict(list), 0
     for index in np.random.default_rng(0).permutation(len(messages.values.starts))[:_EVENTS].tolist():
         row = scanner.scan(messages.take(slice(index, index + 1))).rows[-1]

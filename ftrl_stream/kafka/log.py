@@ -132,32 +132,44 @@ class TopicLog:
         return str(described[self.topic].result().topic_id)
 
 
+def _count(messages: Messages) -> int:
+    return len(messages.values.starts)
+
+
 class Peeker:
     """Reads a few records from anywhere in a topic."""
 
     def __init__(self, reader: Reader, stop: threading.Event) -> None:
         self._reader, self._stop = reader, stop
 
-    def peek(self, offsets: Mapping[int, int]) -> Iterable[tuple[int, Messages]]:
-        """Yield the first records at each partition's offset, if it has any.
+    def peek(
+        self, offsets: Mapping[int, int], least: int = 1, most: int = _PEEK_RECORDS
+    ) -> Iterable[tuple[int, Messages]]:
+        """Yield records at each partition's offset, or just after it where that takes `least` of them.
 
         Blocks for up to 10 s, or for a minute while the Schema Registry is down. Then raises `FtrlError`.
         """
         waiting, deadline_s = set(offsets), time.monotonic() + _TIMEOUT_S
         give_up_s = time.monotonic() + _RESTART_S
+        found: dict[int, Messages] = {}
         self._reader.add(offsets)
         while waiting and time.monotonic() < deadline_s:
-            records = self._reader.read(wait=True, most=_PEEK_RECORDS)
+            records = self._reader.read(wait=True, most=most)
             if outage := self._reader.outage:
                 if self._stop.is_set() or time.monotonic() > give_up_s:
                     raise FtrlError(f"{outage}\nCheck kafka.registry.url, and start again. Nothing is lost.")
                 deadline_s = time.monotonic() + _TIMEOUT_S
-            served = waiting & {*records.partitions.tolist(), *records.exhausted_at}
+            served = waiting & {*records.exhausted_at}
+            for number in waiting & {*records.partitions.tolist()}:
+                messages = records.messages.take(records.partitions == number)
+                found[number] = max(found.get(number, messages), messages, key=_count)
+                if _count(messages) >= least:
+                    served.add(number)
             self._reader.remove(served)
             waiting -= served
-            for number in served:
-                yield number, records.messages.take(records.partitions == number)
+            yield from ((number, found.pop(number)) for number in served & found.keys())
         self._reader.remove(waiting)
+        yield from found.items()
 
     def close(self) -> None:
         self._reader.close()

@@ -20,6 +20,7 @@ HOW_TO_GO_ON = (
     "To start a new model, run `ftrl-stream train --fresh`."
 )
 
+_FIRST_BATCH_RECORDS = 100
 _WAIT_S = 0.05
 _PUT_BACK_S = 0.25
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
@@ -41,6 +42,7 @@ class Reader:
         self._topic, self._with_keys, self._to_json = topic, with_keys, to_json
         self.outage: RegistryOutage | None = None  # what holds the records up, if anything
         self._consumer = cluster.consumer(rules)
+        self._records_read = 0
 
     def add(self, offsets: Mapping[int, int]) -> None:
         self._consumer.incremental_assign([TopicPartition(self._topic, *place) for place in offsets.items()])
@@ -48,9 +50,12 @@ class Reader:
     def remove(self, partitions: set[int]) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, number) for number in partitions])
 
-    def read(self, wait: bool, most: int = BATCH_RECORDS) -> Records:
+    def read(self, wait: bool, most: int | None = None) -> Records:
         """With `wait`, blocks for up to 50 ms. Raises `FtrlError` where records are lost or forbidden."""
+        # Batches start small, or a short range would be overshot by more than it holds.
+        most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, BATCH_RECORDS)
         batch = self._consumer.consume(most, _WAIT_S if wait else 0)
+        self._records_read += len(batch)
         exhausted_at: dict[int, int] = {}
         if any(map(Message.error, batch)):
             for message in filter(Message.error, batch):

@@ -1,6 +1,5 @@
 """Events from files: labelled rows in file order, or one side of the join sorted as a whole."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -18,8 +17,8 @@ from ftrl_stream.logs import log
 from ftrl_stream.training.ahead import map_ahead
 from ftrl_stream.training.feeder import Arrivals
 from ftrl_stream.training.intake import Intake
+from ftrl_stream.training.shelf import MEMORY_BYTES, Shelf, Ticket
 
-_MEMORY_BYTES = 384 * 2**20
 _RUN_BYTES = 192 * 2**20
 _PIECE_ROWS = 8192
 _MOST_OVERLAPPING = 3
@@ -78,7 +77,7 @@ def _numbers(first: int, count: int) -> Texts:
 
 class _Piece(NamedTuple):
     first_ms: int
-    content: Events | int  # or its place in the spill file
+    ticket: Ticket
 
 
 class SortedStream:
@@ -90,9 +89,8 @@ class SortedStream:
 
     partitions: Iterable[Partition] = ()
 
-    def __init__(self, batches: Iterable[Events], memory_bytes: int = _MEMORY_BYTES) -> None:
-        self._spill = tempfile.TemporaryFile()  # noqa: SIM115
-        self._free_bytes, self._next, self._is_scout = memory_bytes, 0, False
+    def __init__(self, batches: Iterable[Events], memory_bytes: int = MEMORY_BYTES) -> None:
+        self._shelf, self._next, self._is_scout = Shelf(memory_bytes), 0, False
         self._pieces: list[_Piece] = []
         run, run_bytes = [], 0
         for events in batches:
@@ -127,12 +125,8 @@ class SortedStream:
     def read(self, wait: bool) -> Arrivals | None:
         if self.caught_up:
             return None
-        content = self._pieces[self._next].content
         self._next += 1
-        if isinstance(content, int):
-            self._spill.seek(content)
-            content = Events(*(np.load(self._spill) for _ in range(4)))
-        return Arrivals(content)
+        return Arrivals(self._shelf.get(self._pieces[self._next - 1].ticket))
 
     def scout(self) -> "SortedStream":
         scout = copy(self)
@@ -141,7 +135,7 @@ class SortedStream:
 
     def close(self) -> None:
         if not self._is_scout:
-            self._spill.close()
+            self._shelf.close()
 
     def _keep_run(self, run: list[Events]) -> None:
         firsts_ms = np.sort([batch.rows["turn_ms"].min() for batch in run])
@@ -158,8 +152,4 @@ class SortedStream:
 
     def _keep(self, events: Events, first_ms: int | None = None) -> None:
         first_ms = int(events.rows["turn_ms"].min()) if first_ms is None else first_ms
-        self._free_bytes -= events.size_bytes
-        self._pieces.append(_Piece(first_ms, events if self._free_bytes >= 0 else self._spill.tell()))
-        if self._free_bytes < 0:
-            for array in events.arrays:
-                np.save(self._spill, array)
+        self._pieces.append(_Piece(first_ms, self._shelf.put(events)))

@@ -15,7 +15,7 @@ from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.logs import log
 from ftrl_stream.training.intake import Intake
 
-_CLOSE_ENOUGH_RECORDS = 200
+_CLOSE_ENOUGH_RECORDS = 50
 _WATCH_S = 1.0
 
 
@@ -27,7 +27,11 @@ class Head(NamedTuple):
 
 
 def bisect(
-    topic: TopicLog, is_before: Callable[[int, Messages], bool], partitions: Collection[int], within: int
+    topic: TopicLog,
+    is_before: Callable[[int, Messages], bool],
+    partitions: Collection[int],
+    within: int,
+    **peeking: int,
 ) -> dict[int, int]:
     """For each partition, an offset at most `within` before the first records that are not `is_before`."""
     starts, high = topic.starts(), topic.readable_ends()
@@ -36,7 +40,9 @@ def bisect(
         while middles := {
             number: (low[number] + high[number]) // 2 for number in low if high[number] - low[number] > within
         }:
-            before = {number for number, messages in peeker.peek(middles) if is_before(number, messages)}
+            before = {
+                number for number, messages in peeker.peek(middles, **peeking) if is_before(number, messages)
+            }
             for number, middle in middles.items():
                 # Where nothing can be read, going back is safe and going on is not.
                 (low if number in before else high)[number] = middle
@@ -49,7 +55,9 @@ def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, i
     def is_before(_partition: int, messages: Messages) -> bool:
         return (_median_ms(intake, messages) or END) < time_ms
 
-    return bisect(topic, is_before, topic.starts(), _CLOSE_ENOUGH_RECORDS)
+    # Among fewer stamps, one wrong one could send the search past the range. `where` may leave few of many.
+    peeking = {"least": STAMPS} | ({} if intake.stream.where else {"most": 2 * STAMPS})
+    return bisect(topic, is_before, topic.starts(), _CLOSE_ENOUGH_RECORDS, **peeking)
 
 
 def head_of(topic: TopicLog, intake: Intake) -> Head:

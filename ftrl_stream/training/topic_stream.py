@@ -31,6 +31,7 @@ class Reading(NamedTuple):
     reject: Reject | None = None
     # Opens something that stands in for reading and scanning the topic here.
     open_blocks: Callable[[Source], Source] | None = None
+    until_ms: int = END  # past this, a partition is read only while it holds time back
 
 
 class Stretch(NamedTuple):
@@ -93,7 +94,9 @@ class TopicStream:
 
     def scout(self) -> "TopicStream":
         intake = self._reading.intake
-        reading = self._reading._replace(intake=Intake(intake.section, intake.stream), reject=None)
+        reading = self._reading._replace(
+            intake=Intake(intake.section, intake.stream), reject=None, until_ms=END
+        )
         partitions = {number: copy(partition) for number, partition in self._partitions.items()}
         for partition in partitions.values():
             partition.batches = copy(partition.batches)
@@ -168,7 +171,10 @@ class TopicStream:
         else:
             self.reach = Reach(END, Flow.SILENT if final_ends is None else Flow.ENDED)
             self._was_silent = True
-        self._pause(far_ahead(self._partitions, min(clocks_ms, default=END), self._paused))
+        slowest_ms = min(clocks_ms, default=END)
+        enough_ms = max(self._reading.until_ms, slowest_ms)
+        beyond = {number for number, each in self._partitions.items() if each.clock.now_ms > enough_ms}
+        self._pause(far_ahead(self._partitions, slowest_ms, self._paused) | beyond)
 
     def _pause(self, paused: set[int]) -> None:
         if paused - self._paused:

@@ -107,7 +107,9 @@ class Topics:
         if ends is None and not span.is_bounded:
             span = span._replace(until_ms=head.time_ms - self._settings.window_ms - self._settings.grace_ms)
             log.info("the topics are still being written, so the replay ends at the last closed window")
-        return TopicFeeder(Join(self._settings, span), self._readings(ends), self._seek(span.start_ms))
+        until_ms = span.until_ms + self._settings.window_ms + 2 * self._settings.grace_ms
+        readings = [reading._replace(until_ms=until_ms) for reading in self._readings(ends)]
+        return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
 
     def _readings(
         self, ends: list[dict[int, int]] | None = None, reject: Reject | None = None

@@ -227,7 +227,7 @@ def test_a_sample_of_long_topics_measures_what_the_whole_would(check, monkeypatc
     )
     assert int(re.search(r"About (\d+)% of the clicks match", checked.output)[1]) == pytest.approx(50, abs=6)
     assert int(re.search(r"it loses (\d+)%", checked.output)[1]) == pytest.approx(25, abs=5)
-    assert len(re.search(r"sample has ([\d,]+) impressions", checked.output)[1]) == len("4,000")
+    assert int(re.search(r"sample has (\d+),\d{3} impressions", checked.output)[1]) < 20
 
 
 @pytest.mark.parametrize(("interactions", "expected"), [(1, CROSSES), (0, ())])

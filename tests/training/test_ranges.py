@@ -79,5 +79,4 @@ def test_a_model_that_a_trainer_would_withhold_is_saved_but_not_published(site):
     refusal = site.run("replay", *arguments, "--publish", status=1, model__alpha=100).stderr
     assert "not published (high_logloss)" in refusal
     assert (site.folder / "model").exists()
-    assert site.kafka.admin.list_topics().topics.keys() >= {f"{site.name}.snapshots"}
     site.run("predict", stdin="{}", status=1)

@@ -151,7 +151,9 @@ def test_ctrl_c_saves_a_model_whose_place_is_what_it_learned(tmp_path):
     # Until the labels are taken from this pipe, the replay cannot get far.
     os.mkfifo(labels := tmp_path / "labels")
     outputs = "--labels-out", labels, "--save", tmp_path / "model", "--report", tmp_path / "report.html"
-    pieces = "from ftrl_stream.formats import lines; lines._BLOCK_BYTES = 2**16; from ftrl_stream.cli import main; main()"
+    pieces = (
+        "import ftrl_stream.formats.lines as lines; lines._BLOCK_BYTES = 2**16; import ftrl_stream.__main__"
+    )
     command = [COMMAND[0], "-c", pieces, "replay", "--json", *files, *outputs, *flags(QUICK)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         with labels.open() as pipe:
