@@ -31,7 +31,7 @@ class FtrlState(Struct):
     z: NDArray[np.float64]
     n: NDArray[np.float64]
     most_n: float = math.inf  # where `min_rate` has held n
-    # With `expire_after`: which slots no example has had since the last sweep, and how many there have been.
+    # With `expire_after`: the slots that were not seen since the last sweep, and the examples since then.
     idle: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
     unswept_examples: int = 0
 

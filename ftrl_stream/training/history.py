@@ -15,6 +15,7 @@ from ftrl_stream.join.books import Books
 from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.logs import log
 from ftrl_stream.training.feeder import Feeder
 from ftrl_stream.training.files import SortedStream, scan_files
 from ftrl_stream.training.intake import Intake, joined_intakes
@@ -98,6 +99,8 @@ class _Joined:
             share_of_span = (join.frontier_ms - first_ms) / max(join.span.until_ms - first_ms, 1)
             stage.events, stage.share = join.impressions.used, max(share_read(), share_of_span)
         self.span, self.delays = join.span, join.click_table.delays
+        if (late_share := join.measure_late_share()) is not None:
+            log.info("measured the clicks that come after the window", share=round(late_share, 4))
         so_far = {"impressions": join.impressions.dropped, "clicks": join.clicks.dropped}
         self.dropped = join.dropped() if join.finished else so_far
 
