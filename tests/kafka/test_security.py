@@ -154,11 +154,29 @@ def test_training_serving_and_rollback_need_only_the_documented_rights(secured, 
         )
 
 
+def test_check_passes_the_documented_rights_and_names_those_that_are_missing(secured, start):
+    events = [{"impression_id": n, "timestamp": START_MS + 100 * n} for n in range(40)]
+    topics = {"impressions": events, "clicks": events[::2]}
+    for name, records in topics.items():
+        secured.produce(secured.topic(name=f"check.{name}"), records)
+    grants = [
+        AclBinding("topic", "check.", "prefixed", f"User:{role}", "*", "read", "allow")
+        for role in ("trainer", "operator")
+    ]
+    for granted in secured.admin.create_acls(grants).values():
+        granted.result()
+    check = ["check", *(f"--set={name}.topic=check.{name}" for name in topics)]
+    trainer, operator = start("trainer", *check), start("operator", *check)
+    assert "can be created" in finish(trainer)
+    assert 'Write on the topic "ctr.rejected", Read on the group "ctr.trainer"' in finish(operator, status=1)
+
+
 @pytest.mark.parametrize(
     ("role", "password", "command", "cause"),
     [
         ("trainer", f"{SECRET}-no-one", "train", "Kafka refused the login: the user name, password"),
         ("replica", f"{SECRET}-no-one", "serve", "Kafka refused the login: the user name, password"),
+        ("trainer", f"{SECRET}-no-one", "check", "Kafka refused the login: the user name, password"),
         ("stranger", None, "train", "lacks a right on a topic"),
     ],
 )
