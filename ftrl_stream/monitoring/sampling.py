@@ -20,70 +20,81 @@ class Weigher(Protocol):
 
 
 class Sample(NamedTuple):
-    """A batch's sampled examples, and how many a sampled negative and a sampled positive stand for."""
-
     examples: Events
-    weights: tuple[float, float]
+    chosen: Array  # the indexes of the sampled ones
+    hashes: Array  # their tokens, one after the other
+    weights: tuple[float, float]  # how many a sampled negative and a sampled positive stand for
 
     def add_expected(self, weigher: Weigher, signed: bool, lookup: Lookup, sums: Array) -> None:
         """Add to each line the clicks that `weigher` expects, and the variance of those seen less these."""
-        examples = self.examples
-        token_weights = np.empty(len(examples.hashes))
-        weigher.look_up(examples.hashes, len(token_weights), token_weights)
-        tokens = (examples.hashes, examples.values, token_weights)
-        _add_expected(examples.rows, tokens, (weigher.bias, signed), self.weights, lookup, sums)
+        examples, token_weights = self.examples, np.empty(len(self.hashes))
+        weigher.look_up(self.hashes, len(self.hashes), token_weights)
+        batch = (examples.rows, examples.hashes, examples.values)
+        _add_expected(batch, (self.chosen, self.weights), (weigher.bias, signed, token_weights), lookup, sums)
 
 
 def add_quality(
     examples: Events, probabilities: Array, shares: tuple[float, float], lookup: Lookup, sums: Array
 ) -> Sample:
     """Add the terms of `Sums` to each line. `shares` are those of negatives and of positives to sample."""
-    chosen = np.empty(len(examples), np.int64)
-    count = _add_quality((examples.rows, examples.hashes, probabilities), shares, lookup, sums, chosen)
-    return Sample(Events.concatenate([examples.take(chosen[:count])]), (1 / shares[0], 1 / shares[1]))
+    # No two rows share a token, so this is room enough.
+    chosen, hashes = np.empty(len(examples), np.int64), np.empty_like(examples.hashes)
+    batch = (examples.rows, examples.hashes, probabilities)
+    count, tokens = _add_quality(batch, shares, lookup, sums, (chosen, hashes))
+    return Sample(examples, chosen[:count], hashes[:tokens], (1 / shares[0], 1 / shares[1]))
 
 
 @kernel
 def _add_quality(
-    batch: tuple[Array, Array, Array], shares: tuple[float, float], lookup: Lookup, sums: Array, chosen: Array
-) -> int:
+    batch: tuple[Array, Array, Array],
+    shares: tuple[float, float],
+    lookup: Lookup,
+    sums: Array,
+    sample: tuple[Array, Array],
+) -> tuple[int, int]:
     rows, hashes, probabilities = batch
-    known, lines = lookup
-    count, is_sliced = 0, len(sums) > 1
+    (known, lines), (chosen, chosen_hashes) = lookup, sample
+    count = tokens = 0
     for index in range(len(rows)):
         row = rows[index]
         label = row["label"]
         is_chosen = row["coin"] < shares[label] * 2.0**32
-        chosen[count] = index
-        count += is_chosen
-        if is_chosen | (label == 1):
-            p, weight = probabilities[index], 1.0 if label else 1.0 / shares[0]
-            loss = -math.log(p if label else 1.0 - p) if is_sliced else 0.0
-            find_lines(known, hashes[row["token_start"] : row["token_end"]], lines)
-            for line in lines:
-                sums[line, 0] += weight
-                sums[line, 1] += label
-                sums[line, 2] += weight * loss
-                sums[line, 3] += weight * p
-    return count
+        if not (is_chosen | (label == 1)):
+            continue
+        own_hashes = hashes[row["token_start"] : row["token_end"]]
+        if is_chosen:
+            chosen[count], target = index, chosen_hashes[tokens:]
+            for token in range(len(own_hashes)):
+                target[token] = own_hashes[token]
+            count, tokens = count + 1, tokens + len(own_hashes)
+        p, weight = probabilities[index], 1.0 if label else 1.0 / shares[0]
+        loss = -math.log(p if label else 1.0 - p)
+        find_lines(known, own_hashes, lines)
+        for line in lines:
+            sums[line, 0] += weight
+            sums[line, 1] += label
+            sums[line, 2] += weight * loss
+            sums[line, 3] += weight * p
+    return count, tokens
 
 
 @kernel
 def _add_expected(
-    rows: Array,
-    tokens: tuple[Array, Array, Array],
-    model: tuple[float, bool],
-    weights: tuple[float, float],
+    batch: tuple[Array, Array, Array],
+    sample: tuple[Array, tuple[float, float]],
+    model: tuple[float, bool, Array],
     lookup: Lookup,
     sums: Array,
 ) -> None:
-    hashes, values, token_weights = tokens
-    known, lines = lookup
-    for index in range(len(rows)):
-        row = rows[index]
-        logit, signed = model
+    rows, hashes, values = batch
+    (known, lines), (chosen, weights) = lookup, sample
+    bias, signed, token_weights = model
+    tokens = 0
+    for index in chosen:
+        row, logit = rows[index], bias
         for token in range(np.int64(row["token_start"]), np.int64(row["token_end"])):
-            logit += token_weights[token] * x_of(hashes, values, token, signed)
+            logit += token_weights[tokens] * x_of(hashes, values, token, signed)
+            tokens += 1
         p, weight = probability_of(logit), weights[row["label"]]
         find_lines(known, hashes[row["token_start"] : row["token_end"]], lines)
         for line in lines:

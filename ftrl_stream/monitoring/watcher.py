@@ -13,9 +13,11 @@ from ftrl_stream.monitoring.sampling import Weigher, add_quality
 from ftrl_stream.monitoring.slices import Slices
 
 # So many examples are sampled for each second of event time, but no less than this share.
-_SAMPLED_PER_S, _LEAST_SHARE = 50, 1 / 64
+_SAMPLED_PER_S, _LEAST_SHARE = 20, 1 / 128
+_UNSAMPLED_EXAMPLES = 10_000
 # The share is set anew, and new values are looked for, after so much event time or so many examples.
-_REVIEW_MS, _REVIEW_EXAMPLES, _FIRST_REVIEW_EXAMPLES = 60_000, 1_000_000, 10_000
+# At first it is sooner: whenever the examples have doubled.
+_REVIEW_MS, _REVIEW_EXAMPLES = 300_000, 1_000_000
 
 _QUALITY = ("examples", "positives", "logloss", "predicted")
 _CLICKS = ("seen_clicks", "expected_clicks", "expected_clicks_variance")
@@ -40,7 +42,7 @@ class Watcher:
         self._share = 1.0
         self._reviewed_ms: int | None = None
         self._reviewed_weight = quality.total().weight
-        self._review_examples = quality.examples + _FIRST_REVIEW_EXAMPLES
+        self._examples = self._review_examples = 0
 
     def observe(self, examples: Events, probabilities: Array) -> None:
         now_ms = self._quality.newest_ms
@@ -49,12 +51,13 @@ class Watcher:
         if self._reviewed_ms is None:
             self._reviewed_ms = int(examples.rows["turn_ms"][0])
             self._slices.learn_names(self._recent())
+        self._examples += len(examples)
         positives = self._sums[:, 1].copy()
         # The learner samples negatives by the same coin, so ours are among its own.
         shares = (float(min(self._share, self._keep)), self._share)
         sample = add_quality(examples, probabilities, shares, self._slices.lookup, self._sums)
         self._clicks.observe(self._sums[:, 1] - positives, sample, now_ms)
-        if now_ms >= self._reviewed_ms + _REVIEW_MS or self._quality.examples >= self._review_examples:
+        if now_ms >= self._reviewed_ms + _REVIEW_MS or self._examples >= self._review_examples:
             self._review(now_ms, now_ms - self._reviewed_ms)
 
     def values(self) -> Values:
@@ -70,7 +73,8 @@ class Watcher:
     def _review(self, now_ms: int, elapsed_ms: int) -> None:
         weight = self._quality.total().weight
         share = _SAMPLED_PER_S * elapsed_ms / 1000 / (weight - self._reviewed_weight)
-        self._share = min(max(share, _LEAST_SHARE), 1.0)
+        if self._examples >= _UNSAMPLED_EXAMPLES:
+            self._share = min(max(share, _LEAST_SHARE), 1.0)
         self._reviewed_ms, self._reviewed_weight = now_ms, weight
-        self._review_examples = self._quality.examples + _REVIEW_EXAMPLES
+        self._review_examples = self._examples + min(self._examples, _REVIEW_EXAMPLES)
         self._slices.learn_names(self._recent())

@@ -44,6 +44,13 @@ def test_losing_the_clicks_of_a_tenth_of_the_traffic_names_that_slice(tmp_path):
     assert_fired(tmp_path, world.series(), {(38, ANY): [], (50, ANY): fired}, by="alertname,field,value")
 
 
+def test_losing_all_clicks_is_an_outage_and_no_stall(tmp_path):
+    world = watched(
+        30, lambda minute, device, luck: minute >= 15, {"join__window": "1m"}, max_delay_ms=30_000
+    )
+    assert_fired(tmp_path, world.series(), {(20, ANY): [], (30, ANY): ['alertname="FtrlClickOutage"']})
+
+
 @pytest.fixture
 def quick_stages(monkeypatch):
     """Stages of a minute, and traffic that fills them."""
