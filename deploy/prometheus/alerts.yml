@@ -179,6 +179,7 @@ groups:
           group by (model) (last_over_time(ftrl_worker_partitions[6h]))
           unless on (model) ftrl_worker_partitions > 0
           unless on (model) changes(ftrl_examples_total[2m]) > 0
+          unless on (model) ftrl_delay_seconds == 0
         for: 3m
         labels: { severity: critical }
         annotations:

@@ -113,7 +113,7 @@ FIRING = [
     ("FtrlReplicaStale", 46, replica(steady(1), learned=steady(1), delay_s=300)),
     ("FtrlReplicaStale", 36, {"ftrl_replica_last_example_timestamp_seconds": steady(1)}),
     ("FtrlReplicaNotReady", 30, {"ftrl_replica_ready": steady(0)}),
-    ("FtrlNoWorkers", 4, GONE | training(0, 0)),
+    ("FtrlNoWorkers", 4, GONE | training(60, 0)),
     ("FtrlWorkerFailing", 6, transactions(5, 6)),
     ("FtrlWorkerBehind", 36, worker(steady(1), 10_000)),
 ]
@@ -141,7 +141,8 @@ SILENT = [
     ("FtrlNoLeader", trainers("a", 0, 1)),
     ("FtrlReplicaStale", replica(rising(60, -2399), learned=rising(60))),
     ("FtrlReplicaStale", replica(steady(1), learned=steady(1))),  # a quiet night
-    ("FtrlNoWorkers", GONE | training(0, 1)),  # back to one process
+    ("FtrlNoWorkers", GONE | training(60, 1)),  # back to one process
+    ("FtrlNoWorkers", GONE | training(0, 0)),  # and in a quiet night
     ("FtrlNoWorkers", {"ftrl_worker_partitions": steady(1)}),
     ("FtrlWorkerFailing", transactions(6, 5)),
     ("FtrlWorkerBehind", worker(rising(60, -1199), 10_000)),
