@@ -100,12 +100,12 @@ def shapes(bench: Bench) -> None:
 
 
 def formats(bench: Bench) -> None:
-    whole, part = bench.workload(), bench.workload(1 / 3)
+    whole = bench.workload()
     tables = [replay_tables(whole, ending) for ending in ("csv", "parquet")]
     bench.compare("JSON lines, CSV and Parquet", whole, [run.replay_join(whole), *tables])
     with Registry() as registry:
         for form in "avro", "protobuf":
-            bench.compare(f"Topics in {form}", part, registry_contenders(part, bench.kafka, registry, form))
+            bench.compare(f"Topics in {form}", whole, registry_contenders(whole, bench.kafka, registry, form))
 
 
 def kafka(bench: Bench) -> None:
