@@ -77,10 +77,13 @@ class Kafka:
 
     def has_open_transaction(self, topic):
         ends = {TopicPartition(topic, 0): OffsetSpec.latest()}
-        stable, true = (
-            next(iter(self.admin.list_offsets(ends, isolation_level=level).values())).result().offset
-            for level in (IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED)
-        )
+        try:
+            stable, true = (
+                next(iter(self.admin.list_offsets(ends, isolation_level=level).values())).result().offset
+                for level in (IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED)
+            )
+        except KafkaException:  # as just after a restart
+            return False
         return stable < true
 
     def _await_partitions(self, topic, count):

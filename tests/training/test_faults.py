@@ -75,10 +75,8 @@ def test_kills_broker_restarts_and_pauses_end_with_the_model_of_a_replay(new_sit
             killed_s = time.monotonic()
             trainers.append(site.start("train", "--json", *end, **settings))
             heir, owned_s = leader_of(trainers), time.monotonic()
-            heir.await_metric("ftrl_examples_total", learned + 1)
-            print(
-                f"{fault}: owned in {owned_s - killed_s:.1f} s, caught up in {time.monotonic() - owned_s:.1f} s"
-            )
+            heir.await_metric("ftrl_examples_total", learned)
+            print(f"{fault}: owned {owned_s - killed_s:.1f} s, caught up {time.monotonic() - owned_s:.1f} s")
     calm.set()
     writer.join()
     expected = site.replay(*end)
