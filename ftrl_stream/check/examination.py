@@ -12,7 +12,8 @@ from ftrl_stream.check.crosses import propose_crosses
 from ftrl_stream.check.fields import LEAST_OF_EACH_LABEL, check_fields
 from ftrl_stream.check.matching import SECTIONS, Side, check_delays, check_ids, label
 from ftrl_stream.check.sampling import Sample, Sampler
-from ftrl_stream.check.streams import check_order, check_readable, check_times
+from ftrl_stream.check.streams import check_order, check_readable, check_times, compare_units
+from ftrl_stream.check.values import values_by_field
 from ftrl_stream.config import Settings, StreamSettings
 from ftrl_stream.errors import FtrlError, SettingsError
 from ftrl_stream.events import BEGINNING, Array, Reason
@@ -70,12 +71,14 @@ def _check_events(advice: Advice, impression_topic: Sampler, click_topic: Sample
             'Name two topics, or tell them apart with `where`, such as where = { type = "click" }.'
         )
     glimpse, click_sample = impression_topic.read(GLIMPSE_RECORDS), click_topic.read(CLICK_RECORDS)
-    fields = []
+    values = []
     for section, sample in zip(SECTIONS, (glimpse, click_sample), strict=True):
         check_readable(advice, section, sample)
-        fields.append(check_times(advice, section, sample))
+        values.append(values_by_field(sample.messages, getattr(advice.settings, section), pairs=[]))
+        check_times(advice, section, sample, values[-1])
+    compare_units(advice, values)
     sample = _sample_impressions(advice.settings, impression_topic, glimpse, click_sample)
-    sides = Side(sample, fields[0]), Side(click_sample, fields[1])
+    sides = Side(sample, list(values[0])), Side(click_sample, list(values[1]))
     check_ids(advice, sides)
     impressions, clicks = sides[0].rows(advice.settings.impressions), sides[1].rows(advice.settings.clicks)
     if not len(impressions) or not len(clicks):

@@ -96,7 +96,7 @@ def _candidates(side: Side, stream: StreamSettings) -> dict[str, Array]:
         hashes: Array = sample.rows(replace(stream, id_field=(name,)))["id_hash"]
         return hashes
 
-    few = side.sample._replace(messages=side.sample.messages.take(slice(1000)))
+    few = side.sample.first(1000)
     names = [name for name in side.fields[:100] if name != stream.time_field]
     names.sort(key=lambda name: -_uniqueness(ids(name, few)) - 0.05 * words_of(name).endswith("id"))
     return {name: ids(name, side.sample) for name in [*names[:_ID_CANDIDATES], "kafka:key"]}

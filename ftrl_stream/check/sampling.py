@@ -29,6 +29,9 @@ class Sample(NamedTuple):
         rows = Scanner(None, stream, needs_id_and_time=False).scan(self.messages).rows
         return rows.compress(rows["reason"] == Reason.NONE)
 
+    def first(self, count: int) -> "Sample":
+        return self._replace(messages=self.messages.take(slice(count)))
+
     def span_ms(self, rows: Array) -> tuple[int, int]:
         """Between which times the sample holds all that the topic does."""
         timed = rows.compress(rows["time_ms"] > BEGINNING)

@@ -1,12 +1,14 @@
 """Whether one stream's events can be read, have a time, and come in order."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from ftrl_stream.check.advice import Advice, Level, Stuck, about, level_of_loss, round_up_ms
 from ftrl_stream.check.sampling import Sample
-from ftrl_stream.check.values import is_time, share, time_units, values_by_field, words_of
+from ftrl_stream.check.values import is_time, share, time_units, words_of
 from ftrl_stream.config import StreamSettings
 from ftrl_stream.config.units import format_duration
 from ftrl_stream.events import BEGINNING, Array, Reason
@@ -17,6 +19,7 @@ from ftrl_stream.join.clock import Clock, drop_future
 TOLERATED = 0.001  # the share of records that may go wrong without a word
 
 _TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime"}
+_PATTERNS = [f"{day} %H:%M:%S" for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")]
 
 
 def check_readable(advice: Advice, section: str, sample: Sample) -> None:
@@ -39,13 +42,11 @@ def check_readable(advice: Advice, section: str, sample: Sample) -> None:
         raise Stuck(f"None of the last {len(rows):,} records matches {section}.where.\nChange that setting.")
 
 
-def check_times(advice: Advice, section: str, sample: Sample) -> list[str]:
-    """Returns the names of the stream's fields."""
+def check_times(advice: Advice, section: str, sample: Sample, values: dict[str, list[str]]) -> None:
     stream: StreamSettings = getattr(advice.settings, section)
-    values = values_by_field(sample.messages, stream, pairs=[])
     units = time_units(values.get(stream.time_field, []))
     _check_units(advice, section, stream, units)
-    lacking = float(np.mean(sample.rows(getattr(advice.settings, section))["time_ms"] == BEGINNING))
+    lacking = _timeless(sample, getattr(advice.settings, section))
     text = f'{lacking:.1%} of the {section} have no time in "{stream.time_field}" ({section}.time_field).'
     if lacking <= TOLERATED:
         unit = f", in epoch {' and '.join(units)}" if units else ""
@@ -53,16 +54,50 @@ def check_times(advice: Advice, section: str, sample: Sample) -> list[str]:
     elif lacking <= 0.5:
         advice.add(Level.WARNING, f"{text}\nThey are dropped as bad_time.")
     else:
-        timely = [name for name, texts in values.items() if share(is_time, texts) > 0.9]
-        timely.sort(key=lambda name: (not _TIME_WORDS & {*words_of(name).split()}, -len(values[name])))
+        _propose_time(advice, section, sample, values, text)
+
+
+def _propose_time(
+    advice: Advice, section: str, sample: Sample, values: dict[str, list[str]], fault: str
+) -> None:
+    stream: StreamSettings = getattr(advice.settings, section)
+    patterns = [
+        each for each in _PATTERNS if not _timeless(sample.first(500), replace(stream, time_format=each))
+    ]
+    timely = [name for name, texts in values.items() if share(is_time, texts) > 0.9]
+    timely.sort(key=lambda name: (not _TIME_WORDS & {*words_of(name).split()}, -len(values[name])))
+    if len(patterns) == 1:
+        advice.add(Level.PROBLEM, f'{fault}\nThey need time_format = "{patterns[0]}".')
+        advice.change(section, "time_format", patterns[0])
+    elif patterns or (stream.time_field in values and not timely):
+        choices = " or ".join(f'"{pattern}"' for pattern in patterns) or "their unit or strptime pattern"
+        raise Stuck(f"{fault}\nSet {section}.time_format to {choices}.")
+    else:
         field = next(iter(timely), "kafka:timestamp")
-        fix = f'Use "{field}".'
-        if stream.time_field in values:
-            fix = f'Set {section}.time_format to its unit or pattern, or use "{field}" with no time_format.'
-        advice.add(Level.PROBLEM, f"{text}\n{fix}")
+        advice.add(
+            Level.PROBLEM, f'{fault}\nUse "{field}"{", with no time_format" * bool(stream.time_format)}.'
+        )
         advice.change(section, "time_field", field)
         advice.change(section, "time_format", None)
-    return list(values)
+
+
+def _timeless(sample: Sample, stream: StreamSettings) -> float:
+    times_ms = sample.rows(stream)["time_ms"]
+    return float(np.mean(times_ms == BEGINNING)) if len(times_ms) else 1.0
+
+
+def compare_units(advice: Advice, values: Sequence[dict[str, list[str]]]) -> None:
+    streams = advice.settings.impressions, advice.settings.clicks
+    shown, clicked = (
+        " and ".join(sorted(time_units(texts.get(stream.time_field, []))))
+        for stream, texts in zip(streams, values, strict=True)
+    )
+    if shown and clicked and shown != clicked:
+        advice.add(
+            Level.NOTE,
+            f"The streams have mixed time units: {shown} for impressions, and {clicked} for clicks.\n"
+            "Each is read in its own. Whole seconds need a join.grace of 1s or more.",
+        )
 
 
 def _check_units(advice: Advice, section: str, stream: StreamSettings, units: Counter[str]) -> None:

@@ -1,5 +1,6 @@
 """A replay as its user meets it: the progress bar, and Ctrl-C."""
 
+import logging
 import signal
 import sys
 import time
@@ -34,6 +35,10 @@ def watched() -> Iterator[Meter]:
 
             draw, console = partial(_bar, meter), Console(stderr=True)
             stack.enter_context(Live(get_renderable=draw, console=console, transient=True))
+            # Standard error is now a stand-in that writes above the bar, and not through it.
+            for handler in logging.root.handlers:
+                if isinstance(handler, logging.StreamHandler) and (usual := handler.setStream(sys.stderr)):
+                    stack.callback(handler.setStream, usual)
         yield meter
 
 

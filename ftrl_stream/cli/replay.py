@@ -81,5 +81,5 @@ def replay(
     if epochs > 1:
         click.echo("The measures are the first pass's: later passes are no longer progressive.", err=True)
     if meter.stop.is_set():
-        written = "".join(f" {path} holds what was learned so far." for path in (save,) if path)
+        written = f" {save} holds what was learned so far." if save else ""
         raise FtrlError(f"The replay was interrupted.{written}{' Nothing was published.' * publish}")

@@ -27,7 +27,6 @@ class Cohort:
         with closing(Shelf()) as shelf:
             kept: list[tuple[Ticket, int]] = []
             for examples in map_ahead(partial(self._teach, Learner.learn), batches, workers=1):
-                self._meter.has_learned |= len(examples) > 0
                 if epochs > 1:
                     kept.append((shelf.put(_compact(examples)), len(examples)))
             total = sum(count for _, count in kept)
@@ -50,6 +49,7 @@ class Cohort:
 
     def _teach(self, lesson: Callable[[Learner, Events], None], examples: Events) -> Events:
         self.map(lambda learner: lesson(learner, examples))
+        self._meter.has_learned |= len(examples) > 0
         return examples
 
 

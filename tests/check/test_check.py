@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 import tomllib
 
 import pytest
@@ -123,6 +124,24 @@ def test_a_wrong_time_unit_is_named(check):
     checked = check(clicks__time_format="s")
     assert "The time unit of the clicks is ms" in checked.says("problem")
     assert checked.changes == {"clicks": {"time_format": "ms"}}
+
+
+def test_streams_with_unlike_units_are_named_and_pass(check):
+    checked = check(clicks=edited(CLICKS, timestamp=lambda event: event["timestamp"] // 1000))
+    assert "mixed time units: ms for impressions, and s for clicks" in checked.says("note")
+    assert checked.status == 0
+
+
+def test_a_time_pattern_is_proposed_unless_day_and_month_are_ambiguous(check):
+    def written(pattern):
+        return edited(
+            CLICKS, timestamp=lambda event: time.strftime(pattern, time.gmtime(event["timestamp"] // 1000))
+        )
+
+    assert check(clicks=written("%d.%m.%Y %T")).changes == {"clicks": {"time_format": "%d.%m.%Y %H:%M:%S"}}
+    assert '"%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S"' in check(clicks=written("%d/%m/%Y %T")).says(
+        "problem"
+    )
 
 
 def test_swapped_topics_are_named(check, tmp_path):

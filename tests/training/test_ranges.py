@@ -1,7 +1,8 @@
-"""Ranges and `--publish`, on real Kafka."""
+"""Ranges, interruption and `--publish`, on real Kafka."""
 
 import json
 import random
+import signal
 from collections import Counter
 
 import pytest
@@ -10,7 +11,8 @@ from click.testing import CliRunner
 from ftrl_stream.cli import main
 from ftrl_stream.config.units import now_ms
 from ftrl_stream.kafka.reader import Reader
-from tests.commands import flags, write_lines
+from ftrl_stream.training.learner import Learner
+from tests.commands import flags, until, write_lines
 from tests.world import T0, traffic
 
 HOUR_MS = 3_600_000
@@ -56,6 +58,23 @@ def test_a_middle_hour_of_a_day_reads_two_hours_at_most_and_labels_as_the_whole_
     assert PER_HOUR < records_read[site.impressions] <= 2 * PER_HOUR
     assert records_read[site.clicks] <= 2 * len(streams[1]) / 24
     assert hour == labels_of(site, tmp_path / "day")[11 * PER_HOUR : 12 * PER_HOUR]
+
+
+def test_a_trainer_goes_on_from_an_interrupted_replay_to_the_unbroken_model(site, monkeypatch):
+    site.produce(*traffic(0, 20_000))
+    learn, model, end = Learner.learn, site.folder / "model", until(190_000)
+
+    def interrupting(self, examples):
+        if self.quality.examples < 2000 <= self.quality.examples + len(examples):
+            signal.raise_signal(signal.SIGINT)
+        learn(self, examples)
+
+    monkeypatch.setattr(Learner, "learn", interrupting)
+    command = ["replay", "--json", "--save", *map(str, (model, *end)), *flags(site.settings)]
+    interrupted = CliRunner().invoke(main, command, catch_exceptions=False)
+    assert interrupted.exit_code == 1
+    assert 2000 <= json.loads(interrupted.stdout)["examples"] < 19_000
+    assert site.train("--init", model, *end)["digest"] == site.replay(*end)["digest"]
 
 
 def test_publishing_is_refused_while_a_trainer_owns_the_name(site):
