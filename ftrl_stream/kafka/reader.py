@@ -35,6 +35,9 @@ class Records(NamedTuple):
     exhausted_at: dict[int, int]
 
 
+_NOTHING = Records(Messages(Texts.of([])), np.empty(0, np.int64), np.empty(0, np.int64), {})
+
+
 class Reader:
     def __init__(
         self, cluster: Cluster, topic: str, with_keys: bool, to_json: ToJson, rules: Config | None = None
@@ -56,6 +59,8 @@ class Reader:
         most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, BATCH_RECORDS)
         batch = self._consumer.consume(most, _WAIT_S if wait else 0)
         self._records_read += len(batch)
+        if not batch:
+            return _NOTHING
         exhausted_at: dict[int, int] = {}
         if any(map(Message.error, batch)):
             for message in filter(Message.error, batch):

@@ -55,10 +55,11 @@ class _Scout:
     def is_overtaken_by(self, reader: Stream) -> bool:
         return reader.reach.flow is not Flow.FLOWING or reader.reach.until_ms > self.stream.reach.until_ms
 
-    def read(self, wait: bool) -> None:
+    def read(self, wait: bool) -> bool:
         if arrivals := self.stream.read(wait):
             rows = arrivals.fresh.rows
             self.census = self.census.plus(rows["turn_ms"][rows["reason"] == Reason.NONE])
+        return arrivals is not None
 
 
 class Feeder:
@@ -66,6 +67,8 @@ class Feeder:
         self.join, self.impressions, self.clicks = join, impressions, clicks
         self._spare = spare
         self._scout: _Scout | None = None
+        self._decided: Progress | None = None
+        self._has_read = False
 
     def __iter__(self) -> Iterator[Events]:
         while not self.join.finished:
@@ -79,7 +82,12 @@ class Feeder:
         if self._scout and self._scout.is_overtaken_by(self.impressions):
             self._scout.stream.close()
             self._scout = None
-        return self.join.release(self._progress(), (self._scout or self.join).census)
+        progress, census = self._progress(), (self._scout or self.join).census
+        # An idle trainer comes by here many times a second, with nothing new to decide.
+        if progress == self._decided and not self._has_read:
+            return []
+        self._decided, self._has_read = progress, False
+        return self.join.release(progress, census)
 
     def close(self) -> None:
         for stream in self._streams():
@@ -113,19 +121,21 @@ class Feeder:
 
     def _read_impressions(self, wait: bool) -> None:
         if arrivals := self.impressions.read(wait):
+            self._has_read = True
             if arrivals.again:
                 self.join.recall(arrivals.again)
             self.join.add_impressions(arrivals.fresh)
 
     def _read_clicks(self, wait: bool) -> None:
         if arrivals := self.clicks.read(wait):
+            self._has_read = True
             self.join.add_clicks(arrivals.fresh)
 
     def _count_impressions(self) -> None:
         if self._scout is None and len(self.join.pending) >= self._spare and not self.impressions.caught_up:
             self._scout = _Scout(self.impressions.scout(), self.join.census)
         if self._scout:
-            self._scout.read(wait=True)
+            self._has_read |= self._scout.read(wait=True)
         else:
             self._read_impressions(wait=True)
 
