@@ -14,11 +14,18 @@ import numba
 import platformdirs
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _cache_setting = threading.Lock()
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first load its whole compiler, and SciPy: half a second that cached code can spare.
+        return self._load_overload(signature, context)
 
 
 def kernel(function: Function) -> Function:
@@ -33,7 +40,7 @@ def kernel(function: Function) -> Function:
         usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder(function.__module__)
         # With no folder to write to, every process compiles for itself.
         with suppress(RuntimeError):
-            compiled.enable_caching()
+            compiled._cache = _Cache(function)
         numba.config.CACHE_DIR = usual_folder
     return cast(Function, compiled)
 
@@ -42,6 +49,14 @@ def inline(function: Function) -> Function:
     """Compile a part of a kernel. Only kernels can call it, and it becomes part of their code."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+
+
+def direct(function: Function, *sample: Any) -> Function:
+    """A kernel compiled for arguments like `sample`, called with no look at their types.
+
+    That look can outlast the work. Arrays of any other type would be misread.
+    """
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, sample))))
 
 
 def _cache_folder(module: str) -> str:

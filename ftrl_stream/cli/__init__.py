@@ -4,6 +4,8 @@ Each command is the function of the same name in a module of the same name. It i
 runs only once it is called, so that `--help` waits for neither numba nor Kafka's client.
 """
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -38,3 +40,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="ftrl-stream")
 def main() -> None:
     """Join impressions and clicks on Kafka, learn click probabilities online, and serve them."""
+    # Imports and each batch of Kafka's messages make thousands of objects, none of them garbage in a cycle.
+    gc.set_threshold(100_000)
+    # Nor is there any use in looking for cycles at exit.
+    atexit.register(gc.freeze)

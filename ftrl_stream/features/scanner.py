@@ -10,12 +10,12 @@ import numpy as np
 from ftrl_stream.config.settings import FeatureSpec, StreamSettings
 from ftrl_stream.config.units import epoch_ms
 from ftrl_stream.events import BEGINNING, ROW, Array, Events, Messages, Reason, Texts
-from ftrl_stream.features.direct import direct
 from ftrl_stream.features.identity import STAMP_BYTES
 from ftrl_stream.features.limits import MAX_ITEMS, MAX_MESSAGE_BYTES
 from ftrl_stream.features.plan import has_values, make_workspace
 from ftrl_stream.features.rows import ID_ROOM, TOKEN_ROOM, Output, fill_rows
 from ftrl_stream.features.workspace import CROSSED, IGNORE
+from ftrl_stream.jit import direct
 
 _ROWS = 2**15 + MAX_ITEMS
 _TOKENS = 2**21 + TOKEN_ROOM

@@ -10,9 +10,8 @@ import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec
 from ftrl_stream.events import Array, Reason, Texts
-from ftrl_stream.features.direct import direct
 from ftrl_stream.features.scanner import Scanner
-from ftrl_stream.jit import kernel
+from ftrl_stream.jit import direct, kernel
 from ftrl_stream.model.slots import probability_of, with_late_clicks, x_of
 from ftrl_stream.model.snapshot import Snapshot
 from ftrl_stream.serving.field_means import CROSS, Means

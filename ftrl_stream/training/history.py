@@ -147,12 +147,12 @@ class _Labelled:
                 )
             kept = self._books.drop_rows(events.rows)
             examples = events if kept.all() else events.take(kept)
-            _toss_coins(examples, position)
+            toss_coins(examples, position)
             position += len(examples)
             yield examples
 
 
-def _toss_coins(examples: Events, first_position: int) -> None:
+def toss_coins(examples: Events, first_position: int) -> None:
     """Rows without an ID are sampled by their position, mixed as in SplitMix64."""
     without_id = np.flatnonzero(examples.rows["id_hash"] == 0)
     mixed = (without_id + first_position + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)

@@ -25,7 +25,7 @@ from ftrl_stream.serving.instances import (
     to_json,
 )
 from ftrl_stream.serving.scorer import Scorer
-from ftrl_stream.training.history import _toss_coins
+from ftrl_stream.training.history import toss_coins
 from ftrl_stream.training.learner import Learner
 
 _LABELS = {1: 1, 0: 0, -1: 0, "1": 1, "0": 0, "-1": 0, "true": 1, "false": 0}
@@ -164,7 +164,7 @@ class Model:
             error = ValueError(f"An instance that `learn_one` was given {cause}. The others are learned.")
             examples = examples.take(reasons == Reason.NONE)
         if self._learner.settings.keep_negatives < 1:
-            _toss_coins(examples, self._seen)
+            toss_coins(examples, self._seen)
         self._learner.learn(examples)
         self._recent.extend(texts[-RECENT_MESSAGES:])
         self._seen += len(examples)
