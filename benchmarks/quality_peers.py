@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -65,7 +66,7 @@ def _vw(examples: Events, options: str) -> Outcome:
         files = ["-d", rows, "-p", logits, "--readable_model", model, "--predict_only_model"]
         options += f" -b {BITS} --loss_function logistic --quiet"
         vowpalwabbit.Workspace(arg_list=[*map(str, files), *options.split()]).finish()
-        weights = sum(line[0].isdigit() for line in model.read_text().splitlines() if line)
+        weights = len(re.findall(r"^\d+:", model.read_text(), re.MULTILINE))
         return Outcome(expit(np.loadtxt(logits)), weights)
 
 
