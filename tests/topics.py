@@ -76,15 +76,17 @@ class Kafka:
         assert failures == []
 
     def has_open_transaction(self, topic):
-        ends = {TopicPartition(topic, 0): OffsetSpec.latest()}
+        def end(level):
+            # A client that sat idle through a restart may not find the leader again by itself.
+            self.partitions(topic)
+            asked = {TopicPartition(topic, 0): OffsetSpec.latest()}
+            (answer,) = self.admin.list_offsets(asked, isolation_level=level, request_timeout=2).values()
+            return answer.result().offset
+
         try:
-            stable, true = (
-                next(iter(self.admin.list_offsets(ends, isolation_level=level).values())).result().offset
-                for level in (IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED)
-            )
-        except KafkaException:  # as just after a restart
+            return end(IsolationLevel.READ_UNCOMMITTED) > end(IsolationLevel.READ_COMMITTED)
+        except KafkaException:
             return False
-        return stable < true
 
     def _await_partitions(self, topic, count):
         deadline = time.monotonic() + TIMEOUT_S

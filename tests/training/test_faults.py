@@ -18,6 +18,10 @@ def leader_of(trainers):
     return wait_for(lambda: next((trainer for trainer in trainers if trainer.metric("ftrl_leader")), None))
 
 
+def checkpoints_of(trainers):
+    return sum(trainer.metric("ftrl_published_total", kind="checkpoint") for trainer in trainers)
+
+
 @pytest.mark.parametrize(
     "faults",
     [
@@ -61,6 +65,8 @@ def test_kills_broker_restarts_and_pauses_end_with_the_model_of_a_replay(new_sit
         time.sleep(rng.uniform(0.2, 2))
         if fault == "restart":
             own_kafka.broker.restart()
+            written = checkpoints_of(trainers)
+            wait_for(lambda: checkpoints_of(trainers) > written + 1)  # noqa: B023
         elif fault == "pause":
             leader.process.send_signal(signal.SIGSTOP)
             leader_of([trainer for trainer in trainers if trainer is not leader])
