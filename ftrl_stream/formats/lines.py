@@ -9,10 +9,11 @@ import numpy as np
 
 from ftrl_stream.events import Array, Texts
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES
+from ftrl_stream.features.memory import WINDOW, count_bits, lowest_bit, wide, within
 from ftrl_stream.formats.malformed import Unreadable
 from ftrl_stream.jit import kernel
 
-_BLOCK_BYTES = 4 * 2**20
+_BLOCK_BYTES = 2 * 2**20
 _DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{\s*[\r\n]\s*")')
 
 
@@ -48,21 +49,40 @@ def json_lines(blocks: Iterable[bytes]) -> Iterator[Batch]:
                 "Convert it: `jq -c '.[]'` for an array, or else `jq -c .`"
             )
         data = np.frombuffer(block, np.uint8)
-        ends = np.append(np.flatnonzero(data == ord("\n" if b"\n" in block else "\r")), len(data))
-        starts = np.append(0, ends[:-1] + 1)
-        filled = np.empty(len(ends), bool)
-        _find_filled(data, starts, ends, filled)
-        yield Batch(Texts(data, starts[filled], ends[filled]), np.flatnonzero(filled) + line)
+        line_end = ord("\n" if b"\n" in block else "\r")
+        starts, ends, numbers = np.empty((3, _count(data, line_end) + 1), np.int64)
+        count = _split(data, line_end, starts, ends, numbers)
+        yield Batch(Texts(data, starts[:count], ends[:count]), numbers[:count] + line)
         line += len(ends) - 1
 
 
 @kernel
-def _find_filled(data: Array, starts: Array, ends: Array, filled: Array) -> None:
-    for line in range(len(starts)):
-        place = starts[line]
+def _count(data: Array, character: int) -> int:
+    count, whole = 0, len(data) - len(data) % WINDOW
+    for at in range(0, whole, WINDOW):
+        count += wide(count_bits(within(data, at, character, character)))
+    for at in range(whole, len(data)):
+        count += data[at] == character
+    return count
+
+
+@kernel
+def _split(data: Array, line_end: int, starts: Array, ends: Array, numbers: Array) -> int:
+    """Finds the lines that are not blank. Returns how many there are."""
+    count = start = 0
+    for number in range(len(ends)):
+        end = start
+        while end + WINDOW <= len(data) and not within(data, end, line_end, line_end):
+            end += WINDOW
+        if end + WINDOW <= len(data):
+            end += lowest_bit(within(data, end, line_end, line_end))
+        while end < len(data) and data[end] != line_end:
+            end += 1
         # Files that were joined with `cat` have their byte-order marks inside.
-        if place + 2 < ends[line] and (data[place], data[place + 1], data[place + 2]) == (0xEF, 0xBB, 0xBF):
-            place = starts[line] = place + 3
-        while place < ends[line] and data[place] in (0x20, 0x09, 0x0D):
-            place += 1
-        filled[line] = place < ends[line]
+        if start + 2 < end and (data[start], data[start + 1], data[start + 2]) == (0xEF, 0xBB, 0xBF):
+            start += 3
+        starts[count], ends[count], numbers[count] = start, end, number
+        while start < end and data[start] in (0x20, 0x09, 0x0D):
+            start += 1
+        count, start = count + (start < end), end + 1
+    return count
