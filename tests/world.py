@@ -113,6 +113,7 @@ class World:
         self.clicks = Topic(self, "clicks", partitions[1])
         self.labels, self.probabilities = [], []  # (ID, label), and what each was predicted to be
         self.rejected = []
+        self.has_old_data = True  # else the stamps are those of the world's own clock
         self._saved = None
 
     def start(self, until_ms=None, ended=False):
@@ -135,6 +136,7 @@ class World:
         else:
             self.join = Join(settings.join, Span(until_ms=until_ms))
         self.feeder = TopicFeeder(self.join, readings, positions, self.spare)
+        self.feeder.wall_ms = lambda: T0 + 10**9 if self.has_old_data else T0 + int(1000 * self.now_s)
         self.learner = Learner(settings.feature_spec(), settings.model, saved)
         self.learner.observers.append(self._observe)
         return self

@@ -1,5 +1,7 @@
 """What became of each record."""
 
+from collections import Counter
+
 import numpy as np
 from msgspec import Struct, field
 
@@ -29,3 +31,27 @@ class Books(Struct):
             for reason, count in enumerate(np.bincount(rows["reason"]).tolist()[1:], start=1):
                 self.drop(Reason(reason), count)
         return kept
+
+
+class RecentDrops(Struct):
+    """Bad records by reason and turn. They are booked when read, which may be past where a run will end."""
+
+    counts: dict[str, dict[int, int]] = field(default_factory=dict)
+
+    def add(self, rows: Array) -> None:
+        for reason in np.unique(rows["reason"]).tolist():
+            by_turn = self.counts.setdefault(Reason(reason).name.lower(), {})
+            turns_ms, counts = np.unique(rows["turn_ms"][rows["reason"] == reason], return_counts=True)
+            for turn_ms, count in zip(turns_ms.tolist(), counts.tolist(), strict=True):
+                by_turn[turn_ms] = by_turn.get(turn_ms, 0) + count
+
+    def since(self, start_ms: int) -> "RecentDrops":
+        return RecentDrops(
+            {
+                name: {turn_ms: count for turn_ms, count in by_turn.items() if turn_ms >= start_ms}
+                for name, by_turn in self.counts.items()
+            }
+        )
+
+    def by_reason(self) -> Counter[str]:
+        return Counter({name: sum(by_turn.values()) for name, by_turn in self.counts.items()})

@@ -8,12 +8,12 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import BEGINNING, END, Array, Events, Reason
-from ftrl_stream.join.books import Books
+from ftrl_stream.join.books import Books, RecentDrops
 from ftrl_stream.join.census import Census
 from ftrl_stream.join.clicks import CLICK, ClickTable
 from ftrl_stream.join.columns import Columns, from_columns, restore_events, store_events, to_columns
@@ -43,8 +43,7 @@ class JoinState(Struct):
     span: Span
     impressions: Books
     clicks: Books
-    beyond: tuple[Books, Books]
-    pending: int
+    pending: int  # impressions that are in the books, and must be read again
     click_table: Columns
     repeats: Repeats
     census: Census
@@ -52,6 +51,7 @@ class JoinState(Struct):
     run_count: RunCount
     held: Columns
     late: LateState | None = None
+    recent_drops: list[RecentDrops] = field(default_factory=lambda: [RecentDrops(), RecentDrops()])
 
 
 class Join:
@@ -70,15 +70,14 @@ class Join:
         self.late_clicks = LateClicks(settings)
         self._recent_ids = RecentIds(settings.lateness_ms)
         self._runs = Runs(RunCount(), Events.blank())
-        self._beyond = (Books(), Books())  # what was dropped past the span's end
+        self._recent_drops = [RecentDrops(), RecentDrops()]
         self._expired_ms = BEGINNING
 
     @classmethod
     def resume(cls, settings: JoinSettings, until_ms: int, state: JoinState) -> "Join":
         """Impressions from `forget_ms` on must then be read again, and given to `recall`."""
         join = cls(settings, Span(state.span.start_ms, until_ms))
-        if until_ms == state.span.until_ms:
-            join._beyond = state.beyond
+        join._recent_drops = state.recent_drops
         join.frontier_ms, join.census, join.gaps = state.frontier_ms, state.census, state.gaps
         join.newest_ms = max(state.frontier_ms - 1, BEGINNING)
         join.impressions, join.clicks = state.impressions, state.clicks
@@ -107,8 +106,8 @@ class Join:
             span=self.span,
             impressions=copy.deepcopy(self.impressions),
             clicks=copy.deepcopy(self.clicks),
-            beyond=copy.deepcopy(self._beyond),
-            pending=len(self.pending),
+            # Just after a restart they have not been read again, and only the books know of them.
+            pending=self.impressions.read - self.impressions.settled().read - self._runs.held_count,
             click_table=to_columns(self.click_table.clicks),
             repeats=self._recent_ids.repeats(),
             census=self.census,
@@ -116,6 +115,7 @@ class Join:
             run_count=self._runs.count,
             held=store_events(self._runs.held),
             late=self.late_clicks.state(),
+            recent_drops=self._drops_since(self.frontier_ms),
         )
 
     def measure_late_share(self) -> float | None:
@@ -139,7 +139,7 @@ class Join:
         return int(np.count_nonzero(~self.click_table.clicks["counted"]))
 
     def add_impressions(self, impressions: Events) -> None:
-        valid, inside = self._enter(impressions.rows, self.impressions, self._beyond[0])
+        valid, inside = self._enter(impressions.rows, self.impressions, self._recent_drops[0])
         self.census = self.census.plus(impressions.rows["turn_ms"][valid])
         if not inside.all():
             self.recall(impressions.take(~inside))
@@ -155,7 +155,7 @@ class Join:
         self._queue(valid.take(turns_ms >= self.frontier_ms))
 
     def add_clicks(self, clicks: Events) -> None:
-        valid, inside = self._enter(clicks.rows, self.clicks, self._beyond[1])
+        valid, inside = self._enter(clicks.rows, self.clicks, self._recent_drops[1])
         rows = clicks.rows.compress(valid)
         self.click_table.add(rows, counted=~inside[valid])
         self.gaps.add(rows["turn_ms"])
@@ -193,17 +193,16 @@ class Join:
 
     def dropped(self) -> dict[str, dict[str, int]]:
         """The drops within the span, for when it is finished: a click that has not matched never will."""
-        impressions, clicks = (
-            Counter(books.dropped) - Counter(beyond.dropped)
-            for books, beyond in zip((self.impressions, self.clicks), self._beyond, strict=True)
-        )
+        beyond = self._drops_since(self.span.until_ms)
+        impressions = Counter(self.impressions.dropped) - beyond[0].by_reason()
+        clicks = Counter(self.clicks.dropped) - beyond[1].by_reason()
         table = self.click_table.clicks
         clicks["unmatched"] += int(
             np.count_nonzero(~table["counted"] & (table["turn_ms"] < self.span.until_ms))
         )
         return {"impressions": dict(impressions), "clicks": dict(+clicks)}
 
-    def _enter(self, rows: Array, books: Books, beyond: Books) -> tuple[Array, Array]:
+    def _enter(self, rows: Array, books: Books, recent_drops: RecentDrops) -> tuple[Array, Array]:
         """Count new records. Returns masks of the valid ones, and of those not before the span."""
         turns_ms = rows["turn_ms"]
         inside = (turns_ms >= self.span.start_ms) | (turns_ms <= BEGINNING)
@@ -211,8 +210,11 @@ class Join:
         valid = rows["reason"] == Reason.NONE
         if not valid.all():
             books.drop_rows(rows.compress(inside))
-            beyond.drop_rows(rows.compress(turns_ms >= self.span.until_ms))
+            recent_drops.add(rows.compress(~valid & (turns_ms >= self.frontier_ms)))
         return valid, inside
+
+    def _drops_since(self, start_ms: int) -> list[RecentDrops]:
+        return [drops.since(start_ms) for drops in self._recent_drops]
 
     def _queue(self, impressions: Events) -> None:
         self.newest_ms = int(impressions.rows["turn_ms"].max(initial=self.newest_ms))
@@ -248,6 +250,7 @@ class Join:
                 self.late_clicks.add_clicks(self.click_table.clicks, passed_ms)
             self.clicks.drop(Reason.UNMATCHED, self.click_table.expire(closed_ms - memory_ms))
             self.census = self.census.since(self.gaps.span_start_ms)
+            self._recent_drops = self._drops_since(min(closed_ms, self.span.until_ms))
 
     def _check_bound(self, count: int, records: str, setting: str) -> None:
         if count > self.settings.max_held:

@@ -80,9 +80,10 @@ class Gaps(Struct):
 
     def _judge_open_gap(self, progress: Progress, census: Census) -> Verdict:
         """The gap after the last click. Where it is an outage, a backlog may still fill it."""
-        if progress.clicks.flow is Flow.FLOWING or len(self.waiting_ms):
+        if progress.clicks.flow is Flow.FLOWING or (len(self.waiting_ms) and not len(self.passed_ms)):
             return Verdict.NEEDS_CLICKS
-        gap = seconds_between(self.last_click_ms, progress.counted.until_ms)
+        # A click that is stamped far ahead ends this gap, but training must not wait for its time.
+        gap = seconds_between(self.last_click_ms, int(self.waiting_ms.min(initial=progress.counted.until_ms)))
         if len(self.passed_ms) < CLICKS:
             # Before the first click, the clicks that will judge this gap are yet to come.
             undecided = progress.clicks.flow is Flow.SILENT and not len(self.passed_ms) and not progress.quiet

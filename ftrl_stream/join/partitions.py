@@ -72,10 +72,16 @@ def far_ahead(partitions: dict[int, Partition], slowest_ms: int, paused: Collect
     return ahead
 
 
-def paced_ms(partitions: Iterable[Partition]) -> int:
-    """The time when all is idle: the newest stamp, moved on by the wall clock since it came."""
+def paced_ms(partitions: Iterable[Partition], wall_ms: int) -> int:
+    """The time when all is idle: the newest stamp, moved on by the wall clock since it came.
+
+    Only a partition's clock can take it past `wall_ms`. If one stamp from a fast device could, all
+    impressions up to that stamp would be learned as they come, with no window and so as negatives.
+    """
     stamped = [partition for partition in partitions if partition.clock.tip_ms > BEGINNING]
     if not stamped:
         return BEGINNING
-    waited_s = min(partition.looked_s - partition.tip_since_s for partition in stamped)
-    return max(partition.clock.tip_ms for partition in stamped) + int(1000 * max(waited_s, 0))
+    waited_ms = int(1000 * max(min(partition.looked_s - partition.tip_since_s for partition in stamped), 0))
+    by_tips_ms = max(partition.clock.tip_ms for partition in stamped) + waited_ms
+    clock_ms = max(partition.clock.now_ms for partition in stamped)
+    return by_tips_ms if clock_ms == BEGINNING else min(by_tips_ms, max(clock_ms + waited_ms, wall_ms))

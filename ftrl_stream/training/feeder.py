@@ -3,10 +3,11 @@
 Clicks are read a window ahead, and impressions only as far as the clicks have closed windows.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-from ftrl_stream.events import Events, Reason
+from ftrl_stream.config.units import now_ms
+from ftrl_stream.events import BEGINNING, END, Events, Reason
 from ftrl_stream.join.census import Census
 from ftrl_stream.join.core import Join
 from ftrl_stream.join.gaps import Verdict
@@ -55,16 +56,18 @@ class _Scout:
     def is_overtaken_by(self, reader: Stream) -> bool:
         return reader.reach.flow is not Flow.FLOWING or reader.reach.until_ms > self.stream.reach.until_ms
 
-    def read(self, wait: bool) -> bool:
-        if arrivals := self.stream.read(wait):
+    def read(self, needed_ms: int) -> bool:
+        if arrivals := self.stream.read(wait=True):
             rows = arrivals.fresh.rows
-            self.census = self.census.plus(rows["turn_ms"][rows["reason"] == Reason.NONE])
+            self.census = self.census.since(needed_ms).plus(rows["turn_ms"][rows["reason"] == Reason.NONE])
         return arrivals is not None
 
 
 class Feeder:
     def __init__(self, join: Join, impressions: Stream, clicks: Stream, spare: int = SPARE_RECORDS) -> None:
         self.join, self.impressions, self.clicks = join, impressions, clicks
+        self.awaits_backlog = True  # whether silent clicks are waited for in an outage, however long it lasts
+        self.wall_ms: Callable[[], int] = now_ms
         self._spare = spare
         self._scout: _Scout | None = None
         self._decided: Progress | None = None
@@ -135,19 +138,25 @@ class Feeder:
         if self._scout is None and len(self.join.pending) >= self._spare and not self.impressions.caught_up:
             self._scout = _Scout(self.impressions.scout(), self.join.census)
         if self._scout:
-            self._has_read |= self._scout.read(wait=True)
+            self._has_read |= self._scout.read(self.join.gaps.span_start_ms)
         else:
             self._read_impressions(wait=True)
 
     def _progress(self) -> Progress:
         ahead = self._scout.stream if self._scout else self.impressions
         clicks, counted = self.clicks.reach, ahead.reach
-        if clicks.flow is Flow.SILENT:
+        if clicks.flow is Flow.SILENT and not self.awaits_backlog and self._clicks_are_out():
+            clicks = Reach(END, Flow.ENDED)
+        elif clicks.flow is Flow.SILENT:
             # Idle clicks follow the head of the impressions or, if those are idle too, the wall clock.
             followed_ms = counted.until_ms
             if counted.flow is not Flow.FLOWING:
                 partitions = [*ahead.partitions, *self.clicks.partitions]
-                followed_ms = paced_ms(partitions) - self.join.settings.grace_ms
+                followed_ms = paced_ms(partitions, self.wall_ms()) - self.join.settings.grace_ms
             newest_ms = max(partition.clock.now_ms for partition in self.clicks.partitions)
             clicks = Reach(max(followed_ms, newest_ms - self.join.settings.grace_ms), Flow.SILENT)
         return Progress(self.impressions.reach, clicks, counted, ahead.caught_up)
+
+    def _clicks_are_out(self) -> bool:
+        never_came = all(partition.clock.tip_ms == BEGINNING for partition in self.clicks.partitions)
+        return never_came or self.join.review.next is Verdict.OUTAGE

@@ -1,7 +1,8 @@
 """Finds places in a topic by the events' own times. Kafka's timestamps may be those of a later copy."""
 
+import heapq
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ from ftrl_stream.training.intake import Intake
 
 _CLOSE_ENOUGH_RECORDS = 50
 _WATCH_S = 1.0
+_SILENT_READS = 200  # of 50 ms each
+
+_Stamp = tuple[int, int, int]  # an event's time, partition and offset
 
 
 class Head(NamedTuple):
@@ -58,6 +62,41 @@ def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, i
     # Among fewer stamps, one wrong one could send the search past the range. `where` may leave few of many.
     peeking = {"least": STAMPS} | ({} if intake.stream.where else {"most": 2 * STAMPS})
     return bisect(topic, is_before, topic.starts(), _CLOSE_ENOUGH_RECORDS, **peeking)
+
+
+def go_back(topic: TopicLog, intake: Intake, time_ms: int, count: int) -> tuple[int, dict[int, int]]:
+    """The time and the offsets from which `count` events lie before `time_ms`, or all that there are."""
+    starts, offsets = topic.starts(), offsets_before(topic, intake, time_ms)
+    found: list[_Stamp] = []
+    ends, back = offsets, count
+    while len(found) < count and (
+        firsts := {n: max(ends[n] - back, start) for n, start in starts.items() if ends[n] > start}
+    ):
+        found += _stamps_between(topic, intake, firsts, ends)
+        ends, back = ends | firsts, 4 * back
+    for stamp_ms, number, offset in heapq.nlargest(count, found):
+        time_ms, offsets[number] = min(time_ms, stamp_ms), min(offsets[number], offset)
+    return time_ms, offsets
+
+
+def _stamps_between(
+    topic: TopicLog, intake: Intake, firsts: dict[int, int], ends: dict[int, int]
+) -> Iterator[_Stamp]:
+    """What cannot be read within 10 s is left out, which only sends a search further back."""
+    waiting, silent_reads = set(firsts), 0
+    with closing(topic.reader()) as reader:
+        reader.add(firsts)
+        while waiting and silent_reads < _SILENT_READS:
+            messages, partitions, offsets, exhausted_at = reader.read(wait=True)
+            silent_reads = 0 if len(offsets) else silent_reads + 1
+            to_go = np.array([ends[number] for number in partitions.tolist()], np.int64) - offsets
+            rows = intake.scan(messages).rows
+            rows = rows[(rows["reason"] == Reason.NONE) & (to_go[rows["message"]] > 0)]
+            columns = rows["time_ms"], partitions[rows["message"]], offsets[rows["message"]]
+            yield from zip(*(column.tolist() for column in columns), strict=True)
+            done = waiting & {*partitions[to_go <= 1].tolist(), *exhausted_at}
+            reader.remove(done)
+            waiting -= done
 
 
 def head_of(topic: TopicLog, intake: Intake) -> Head:

@@ -8,7 +8,9 @@ from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_time
 from ftrl_stream.events import BEGINNING
 from ftrl_stream.formats.checkpoint import Place, TopicPosition
+from ftrl_stream.join.clock import Clock
 from ftrl_stream.join.core import Join, Span
+from ftrl_stream.join.gaps import CLICKS
 from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.trail import Position, lead_ms
 from ftrl_stream.kafka.clients import Cluster
@@ -18,10 +20,13 @@ from ftrl_stream.training.blocks import Blocks
 from ftrl_stream.training.feeder import SPARE_RECORDS, Feeder
 from ftrl_stream.training.intake import Intake
 from ftrl_stream.training.resuming import PlaceLost, check_positions
-from ftrl_stream.training.seeking import Head, final_ends, head_of, offsets_before
+from ftrl_stream.training.seeking import Head, final_ends, go_back, head_of, offsets_before
 from ftrl_stream.training.topic_stream import ImpressionStream, Reading, Reject, TopicStream
 
 Positions = Sequence[Mapping[int, Position]]
+
+# Where a search has skipped to. With a clock that is not set, the first bad records would be counted.
+_BEFORE_THE_SPAN = Clock(BEGINNING // 2)
 
 
 class TopicFeeder(Feeder):
@@ -109,7 +114,9 @@ class Topics:
             log.info("the topics are still being written, so the replay ends at the last closed window")
         until_ms = span.until_ms + self._settings.window_ms + 2 * self._settings.grace_ms
         readings = [reading._replace(until_ms=until_ms) for reading in self._readings(ends)]
-        return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
+        feeder = TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
+        feeder.awaits_backlog = False
+        return feeder
 
     def _readings(
         self, ends: list[dict[int, int]] | None = None, reject: Reject | None = None
@@ -120,10 +127,15 @@ class Topics:
         ]
 
     def _seek(self, start_ms: int) -> Positions:
-        """Far enough before `start_ms` to know its duplicates and its clicks."""
-        time_ms = start_ms - lead_ms(self._settings)
-        offsets = [
-            offsets_before(*source, time_ms) if start_ms > BEGINNING else source.log.starts()
-            for source in self._inputs
-        ]
-        return [{number: Position.at(offset) for number, offset in stream.items()} for stream in offsets]
+        """Far enough before `start_ms` to know its duplicates, its clicks, and an outage that it lies in."""
+        starts = [source.log.starts() for source in self._inputs]
+        positions = [{number: Position.at(offset) for number, offset in each.items()} for each in starts]
+        if start_ms > BEGINNING:
+            time_ms, clicks = go_back(*self._inputs[1], start_ms - lead_ms(self._settings), CLICKS)
+            for stream, found in zip(
+                positions, (offsets_before(*self._inputs[0], time_ms), clicks), strict=True
+            ):
+                for number, offset in found.items():
+                    if number not in stream or offset > stream[number].offset:
+                        stream[number] = Position(offset, _BEFORE_THE_SPAN, offset)
+        return positions

@@ -111,3 +111,23 @@ def test_clicks_stamped_in_whole_seconds_are_no_outage():
 def test_with_fewer_than_200_clicks_there_is_no_outage():
     assert replayed(IMPRESSIONS, CLICKS[:199], **SETTINGS)[1].examples == len(IMPRESSIONS)
     assert live(CLICKS[-199:]).finish(until_ms=320_000).examples == len(IMPRESSIONS)
+
+
+def test_one_stray_match_does_not_let_the_rest_of_a_stretch_through():
+    lost = {event["impression_id"] for event in between(IMPRESSIONS, START_MS, END_MS)}
+    stray = between(CLICKS, 165_000, END_MS)[0]["impression_id"]
+    clicks = [
+        event | {"impression_id": "x"} if event["impression_id"] in lost - {stray} else event
+        for event in CLICKS
+    ]
+    world, summary = replayed(IMPRESSIONS, clicks, 310_000, **SETTINGS)
+    assert lost & {name for name, _ in world.labels} == {stray}
+    assert live(clicks).finish(0.02, until_ms=310_000) == summary
+
+
+def test_counting_ahead_of_sparse_clicks_forgets_what_is_past():
+    impressions, clicks = traffic(0, 4000, every_ms=250, rate=0.1)
+    world = World(window="60s", grace="1s", idle="2s", spare=5, tick_s=1)
+    world.impressions.write_live(impressions)
+    world.clicks.write_live(clicks)
+    assert len(world.start().run(990).feeder._scout.census.seconds) < 700

@@ -3,7 +3,7 @@
 import pytest
 
 from ftrl_stream.errors import FtrlError
-from tests.world import World, click, impression, replayed, traffic
+from tests.world import T0, World, click, impression, replayed, traffic
 
 
 def test_an_impression_and_its_click_a_second_later_give_one_positive_and_no_negative():
@@ -128,3 +128,46 @@ def test_a_stamp_far_ahead_does_not_make_a_restart_read_back_to_it():
 def test_a_join_that_would_hold_too_much_names_the_setting():
     with pytest.raises(FtrlError, match=r"join\.max_held"):
         replayed([impression(index, 0) for index in range(5000)], [], max_held=1000)
+
+
+def test_a_click_stamped_far_ahead_does_not_keep_the_last_window_open():
+    impressions, clicks = traffic(0, 3000)
+    world = World(window="5s", grace="1s", idle="3s", tick_s=1)
+    world.impressions.write(impressions)
+    world.clicks.write([*clicks[:50], click("ahead", 10**8), *clicks[50:]])
+    assert len(world.start().run(100).labels) == 3000
+
+
+def test_a_fast_stamp_just_before_a_pause_takes_no_window_from_what_follows():
+    impressions, clicks = (
+        [event for event in events if not 50_000 <= event["timestamp"] - T0 < 60_000]
+        for events in traffic(0, 1500, every_ms=100)
+    )
+    world = World(window="5s", grace="1s", idle="3s")
+    world.has_old_data = False
+    world.impressions.write_live(impressions[:500])
+    world.impressions.write([impression("fast", 3_000_000)], at_s=50)
+    world.impressions.write_live(impressions[500:])
+    world.clicks.write_live(clicks)
+    assert world.start().run(180).labels == replayed(impressions, clicks, window="5s")[0].labels
+
+
+def test_a_checkpoint_right_after_a_restart_knows_that_impressions_must_be_read_again():
+    world = World(window="20s", grace="1s")
+    world.impressions.write(traffic(0, 100)[0])
+    world.start().run(5).checkpoint()
+    assert world.start().join.state().pending == 100
+
+
+def test_garbage_that_an_earlier_run_read_past_the_end_is_not_counted():
+    impressions, clicks = traffic(0, 3000)
+    clicks, settings = (
+        [record for event in clicks for record in (event, b"?")],
+        {"window": "20s", "grace": "1s"},
+    )
+    world = World(**settings)
+    world.impressions.write(impressions)
+    world.clicks.write(clicks)
+    world.finish(until_ms=2000)
+    world.checkpoint()
+    assert world.finish(until_ms=5000) == replayed(impressions, clicks, 5000, **settings)[1]
