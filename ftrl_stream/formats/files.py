@@ -1,12 +1,8 @@
 """Reads a file of any format as JSON texts."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain
@@ -14,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ftrl_stream.errors import FtrlError
+from ftrl_stream.formats.archives import DAMAGE, unpacked
 from ftrl_stream.formats.delimited import DELIMITERS, Delimited
 from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.finding import STANDARD_INPUT, name_of
@@ -22,18 +19,6 @@ from ftrl_stream.formats.lines import Batch, json_lines, whole_lines
 from ftrl_stream.formats.malformed import Unreadable
 from ftrl_stream.logs import log
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-_ARCHIVES: list[tuple[tuple[str, ...], tuple[bytes, ...], Callable[[Any], Any]]] = [
-    ((".gz", ".gzip"), (b"\x1f\x8b",), gzip.open),
-    ((".zst", ".zstd"), (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), zstd.open),
-    ((".bz2",), (b"BZh9",), bz2.open),
-    ((".xz",), (b"\xfd7zXZ",), lzma.open),
-]
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, lzma.LZMAError)
 _ENDINGS = {
     ".json": "json",
     ".jsonl": "json",
@@ -57,7 +42,7 @@ def read_file(path: Path, expected: Expected, reached: Callable[[int], None]) ->
     file: Any
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
-            content = _unpacked(file, path.suffix.lower())
+            content = unpacked(file, path.suffix.lower())
             if (form := _format(content, path, expected)) == "parquet":
                 yield from _parquet(content if content is file else io.BytesIO(content.read()), path, reached)
                 return
@@ -68,21 +53,8 @@ def read_file(path: Path, expected: Expected, reached: Callable[[int], None]) ->
                     reached(file.tell())
     except Unreadable as error:
         raise FtrlError(f"{name_of(path)} {error}") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise FtrlError(f"{name_of(path)} is truncated or damaged: {error}.\nCopy it again.") from None
-
-
-def _unpacked(file: io.BufferedReader, ending: str) -> Any:
-    start = file.peek(8)
-    for _, magic, unpack in _ARCHIVES:
-        if start.startswith(magic):
-            return unpack(file)
-    for endings, _, unpack in _ARCHIVES:
-        if ending in endings:
-            if not start:
-                raise EOFError("it is empty")
-            return unpack(file)
-    return file
 
 
 def _format(content: io.BufferedReader, path: Path, expected: Expected) -> str:

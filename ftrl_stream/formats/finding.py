@@ -9,6 +9,8 @@ STANDARD_INPUT = Path("-")
 
 def find_files(pattern: str) -> list[Path]:
     """In the order of their names. What jobs leave beside their output counts only if it is named in full."""
+    if not pattern:  # as from a variable that is not set; `Path` would take it for the current folder
+        return []
     if (path := Path(pattern)) == STANDARD_INPUT:
         return [path]
     if path.exists():

@@ -25,7 +25,9 @@ def parquet_blocks(file: BinaryIO, path: Path, reached: Callable[[float], None])
         columns += [
             pl.lit(value).alias(name) for name, value in _partition(path).items() if name not in schema
         ]
-        for batch in table.select(columns).collect_batches(chunk_size=_BATCH_VALUES // len(columns) + 1):
+        for batch in table.select(columns).collect_batches(
+            chunk_size=_BATCH_VALUES // (len(columns) + 1) + 1
+        ):
             batch.write_ndjson(lines := io.BytesIO())
             yield lines.getvalue()
             done += len(batch)

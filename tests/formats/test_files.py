@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import mmh3
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -45,6 +46,25 @@ def test_an_archive_is_read_to_its_last_member(tmp_path, ending, pack):
 def test_a_truncated_archive_is_an_error(tmp_path, ending, pack, kept_bytes):
     with pytest.raises(FtrlError, match=f"a.jsonl{ending} is truncated"):
         rows(tmp_path / f"a.jsonl{ending}", pack(as_json(EVENTS))[:kept_bytes])
+
+
+@pytest.mark.parametrize(("ending", "pack"), ARCHIVES.items())
+@pytest.mark.parametrize("place", [0, 5, 40])
+def test_a_damaged_second_member_is_an_error(tmp_path, ending, pack, place):
+    if ending == ".zst":
+        pack = zstandard.ZstdCompressor(write_checksum=True).compress
+    member = pack(as_json(EVENTS))
+    with pytest.raises(FtrlError, match=f"a.jsonl{ending} is truncated or damaged"):
+        rows(tmp_path / f"a.jsonl{ending}", member + member[:place] + b"damaged!" + member[place + 8 :])
+
+
+def test_zeros_may_pad_the_members_of_an_xz_file(tmp_path):
+    assert rows(tmp_path / "a.jsonl.xz", (lzma.compress(as_json(EVENTS)) + bytes(2**17)) * 2) == EVENTS * 2
+
+
+def test_a_parquet_file_without_columns_has_no_rows(tmp_path):
+    pl.DataFrame().write_parquet(path := tmp_path / "a.parquet")
+    assert rows(path, path.read_bytes()) == []
 
 
 def test_a_truncated_parquet_file_is_an_error(tmp_path):
@@ -195,3 +215,7 @@ def test_spilling_to_disk_does_not_change_the_examples(tmp_path):
     spilled = examples(600_000)
     assert spilled == examples(2**30)
     assert [time_ms for time_ms, _ in spilled[0]] == list(range(T0, T0 + 200_000, 10))
+
+
+def test_an_empty_pattern_is_not_the_current_folder():
+    assert find_files("") == []
