@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_origin, get_type_hints
 
 import msgspec
 
+from ftrl_stream.config.allowed import allowed_by
 from ftrl_stream.config.settings import Settings, Written
 from ftrl_stream.errors import SettingsError
 
@@ -58,8 +59,10 @@ def change_settings(settings: Settings, flags: Iterable[str]) -> Settings:
 def _build_with(tables: Tables, flags: Iterable[str]) -> Settings:
     for flag in flags:
         name, equals, text = flag.partition("=")
-        if not equals:
-            raise SettingsError(f'--set {name} has no value. Write it as "--set section.key=value".')
+        # What follows a mistyped "=" may be a password, and may hold an "=" of its own.
+        start = re.split(r"[\s:]", name.strip())[0]
+        if not equals or (start != name.strip() and start.lower().startswith(_CLIENT_TABLES)):
+            raise SettingsError(f'--set {start} has no value. Write it as "--set section.key=value".')
         _assign_text(tables, name.strip(), text.strip())
     return _build(tables)
 
@@ -112,8 +115,8 @@ def _name_of_variable(variable: str) -> str:
     return ".".join([name, *entry])
 
 
-def _split(name: str) -> tuple[str, str]:
-    """The known key that `name` starts with and, if that key is a table, the entry in it."""
+def split_name(name: str) -> tuple[str, str]:
+    """The known key that `name` starts with and, for a table, the entry. Raises `SettingsError`."""
     parts = name.split(".", 2)
     key, entry = ".".join(parts[:2]).lower(), "".join(parts[2:])
     if key not in KEYS or (entry and not KEYS[key].is_table):
@@ -125,7 +128,7 @@ def _split(name: str) -> tuple[str, str]:
 
 def _assign_text(tables: Tables, name: str, text: str) -> None:
     """Text is read as a TOML value if it is a list, a table or in quotes, and else by its key's type."""
-    key, entry = _split(name)
+    key, entry = split_name(name)
     value: Any = text
     if text[:1] in ("[", "{", '"', "'") and not (key in _CLIENT_TABLES and entry):
         try:
@@ -138,7 +141,7 @@ def _assign_text(tables: Tables, name: str, text: str) -> None:
 
 
 def _assign(tables: Tables, name: str, value: Any) -> None:
-    key, entry = _split(name)
+    key, entry = split_name(name)
     expected = KEYS[key]
     try:
         written = expected.written.parse(value) if expected.written else value
@@ -146,7 +149,9 @@ def _assign(tables: Tables, name: str, value: Any) -> None:
     except ValueError as error:
         # The client's settings hold passwords.
         shown = "" if key in _CLIENT_TABLES else f" = {value!r}"
-        cause = str(error).partition(" - at `$")[0]
+        cause = (
+            f"it must be {allowed_by(expected.type)}" if isinstance(error, msgspec.ValidationError) else error
+        )
         raise SettingsError(f"{name}{shown} is not valid: {cause}.") from None
     section, field = key.split(".")
     table = tables.setdefault(section, {})

@@ -1,8 +1,11 @@
 """Every setting, with its type, its bounds and its default."""
 
 import codecs
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -19,7 +22,23 @@ class Written:
 
 
 def _parse_names(value: object) -> object:
+    # Taken for one name, "a,b" would match no field, and the model would learn nothing without a word.
+    if isinstance(value, str) and "," in value:
+        raise ValueError('write several names as a list, such as ["a", "b"]')
     return [value] if isinstance(value, str) else value
+
+
+def _parse_time_format(value: object) -> object:
+    if value in (None, "s", "ms", "us", "µs", "ns"):
+        return value
+    try:
+        # strptime tells of a bad pattern only when it is given a time.
+        if isinstance(value, str) and "%" in value:
+            datetime.strptime(datetime(2024, 1, 1, tzinfo=UTC).strftime(value), value)
+            return value
+    except (ValueError, re.error):
+        pass
+    raise ValueError('write s, ms, us, ns or a strptime pattern, such as "%d/%m/%Y %H:%M"')
 
 
 def _parse_encoding(value: object) -> str:
@@ -40,15 +59,20 @@ def _parse_spans(value: Any) -> list[tuple[int, int]]:
 
 
 Duration = Annotated[int, Written(parse_duration)]
-Period = Annotated[int, Meta(gt=0), Written(parse_duration)]
+Period = Annotated[int, Meta(gt=0, description="1ms or longer"), Written(parse_duration)]
 Address = Annotated[tuple[str, int], Written(parse_address)]
-Name = Annotated[str, Meta(min_length=1)]
-Names = Annotated[tuple[Name, ...], Meta(min_length=1), Written(_parse_names)]
-Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$", max_length=230)]
+Name = Annotated[str, Meta(min_length=1, description="a text that is not empty")]
+Names = Annotated[
+    tuple[Name, ...], Meta(min_length=1, description="a name or a list of names"), Written(_parse_names)
+]
+Topic = Annotated[
+    str, Meta(pattern=r"^[A-Za-z0-9._-]{1,230}\Z", description="up to 230 of A-Z, a-z, 0-9, dot, _ and -")
+]
 Penalty = Annotated[float, Meta(ge=0, le=1e12)]
 Format = Literal["json", "csv", "tsv", "parquet", "avro", "protobuf", "json-schema"]
 Scalar = str | bool | int | float
-Kind = Literal["category", "log", "numeric", "text", "time", "pairs", "ignore"] | tuple[float, ...]
+Edges = Annotated[tuple[float, ...], Meta(description="a list of bucket edges")]
+Kind = Literal["category", "log", "numeric", "text", "time", "pairs", "ignore"] | Edges
 
 
 class Section(Struct, frozen=True, kw_only=True, rename=lambda name: name.removesuffix("_ms")):
@@ -59,7 +83,9 @@ class KafkaSettings(Section, frozen=True):
     bootstrap_servers: Name = "localhost:9092"
     client: dict[str, Scalar] = {}
     registry: dict[str, Scalar] = {}
-    oauth_callback: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    oauth_callback: (
+        Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+\Z", description='"module:function"')] | None
+    ) = None
 
     def __repr__(self) -> str:
         # The client's settings hold passwords.
@@ -70,17 +96,15 @@ class StreamSettings(Section, frozen=True):
     topic: Topic
     id_field: Names = ("impression_id",)
     time_field: Name = "timestamp"
-    time_format: Name | None = None
+    time_format: Annotated[Name | None, Written(_parse_time_format)] = None
     where: dict[str, Scalar] = {}
     format: Format | None = None
     columns: Names | None = None
-    delimiter: Annotated[str, Meta(pattern=r"^[\t -!#-~]$")] | None = None
+    delimiter: (
+        Annotated[str, Meta(pattern=r"^[\t -!#-~]\Z", description="one ASCII character, but no quote")] | None
+    ) = None
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, Written(_parse_encoding)] = "utf-8"
-
-    def __post_init__(self) -> None:
-        if self.time_format not in (None, "s", "ms", "us", "µs", "ns") and "%" not in self.time_format:
-            raise ValueError('time_format must be s, ms, us, ns or a pattern such as "%d/%m/%Y %H:%M"')
 
 
 class ImpressionSettings(StreamSettings, frozen=True):
@@ -101,20 +125,22 @@ class JoinSettings(Section, frozen=True):
     horizon_ms: Duration = 0
     exclude: Annotated[tuple[tuple[int, int], ...], Written(_parse_spans)] = ()
     distributed: bool = False
-    max_held: Annotated[int, Meta(gt=0, le=10**9)] = 30_000_000
+    max_held: Annotated[int, Meta(ge=1, le=10**9)] = 30_000_000
 
 
 class FeatureSettings(Section, frozen=True):
     bits: Annotated[int, Meta(ge=1, le=28)] = 22
     signed: bool = True
     include: Names = ("*",)
-    crosses: tuple[tuple[Name, Name], ...] = ()
+    crosses: Annotated[tuple[tuple[Name, Name], ...], Meta(description='pairs, such as [["a", "b"]]')] = ()
     fields: dict[str, Kind] = {}
 
     def __post_init__(self) -> None:
         for name, kind in self.fields.items():
-            if isinstance(kind, tuple) and not (kind and all(low < high for low, high in pairwise(kind))):
-                raise ValueError(f'the bucket edges of "{name}" must be a list of rising numbers')
+            if isinstance(kind, tuple) and not (
+                kind and all(low < high for low, high in pairwise((-math.inf, *kind, math.inf)))
+            ):
+                raise ValueError(f'the bucket edges of "{name}" must be a list of rising, finite numbers')
 
 
 class ModelSettings(Section, frozen=True):
@@ -139,7 +165,9 @@ class CheckpointSettings(Section, frozen=True):
 
 class MetricsSettings(Section, frozen=True):
     listen: Address = ("127.0.0.1", 9464)
-    slices: Annotated[tuple[Name, ...], Meta(max_length=8), Written(_parse_names)] = ()
+    slices: Annotated[
+        tuple[Name, ...], Meta(max_length=8, description="up to 8 names"), Written(_parse_names)
+    ] = ()
     slice_values: Annotated[int, Meta(ge=1, le=100)] = 20
 
 

@@ -19,10 +19,10 @@ def parse_duration(value: object) -> int:
     text = str(value).strip().lower()
     if text != "0" and (not text or _AMOUNT.sub("", text)):
         raise ValueError('write a number and a unit (ms, s, m, h or d), such as "10m"')
-    duration_ms = round(sum(float(amount) * _UNIT_MS[unit] for amount, unit in _AMOUNT.findall(text)))
+    duration_ms = sum(float(amount) * _UNIT_MS[unit] for amount, unit in _AMOUNT.findall(text))
     if duration_ms > _LONGEST_MS:
         raise ValueError("the longest duration is 100 years")
-    return duration_ms
+    return round(duration_ms)
 
 
 def format_duration(duration_ms: int) -> str:
@@ -64,7 +64,7 @@ def now_ms() -> int:
 
 def parse_address(value: object) -> tuple[str, int]:
     """The host and the port of `host:port`."""
-    address = re.fullmatch(r"\[?(.+?)\]?:(\d{1,5})", str(value))
+    address = re.fullmatch(r"\[?((?:[\w:%-]{1,63}\.)*[\w:%-]{1,63}\.?)\]?:(\d{1,5})", str(value), re.ASCII)
     if not address or int(address[2]) > 65535:
         raise ValueError('write a host and a port, such as "127.0.0.1:9464"')
     return address[1], int(address[2])

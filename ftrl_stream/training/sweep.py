@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from ftrl_stream.config import Settings
-from ftrl_stream.config.loading import change_settings
+from ftrl_stream.config.loading import change_settings, split_name
 from ftrl_stream.errors import SettingsError
 
 MAX_MODELS = 256
@@ -33,9 +33,10 @@ def variants_of(settings: Settings, sweeps: Sequence[str]) -> list[Variant]:
         key, _, text = (part.strip() for part in sweep.partition("="))
         if not all(values := _split(text)):
             raise SettingsError(f'--sweep {sweep} lacks a value. Write it as "model.alpha=0.05,0.1,0.2".')
-        change_settings(settings, [f"{key}={values[0]}"])
-        if key.lower().partition(".")[0] not in _SECTIONS or key.lower() == "model.name":
+        section_key, _ = split_name(key)
+        if section_key.partition(".")[0] not in _SECTIONS or section_key == "model.name":
             raise SettingsError(f"{key} does not change what is learned, so it cannot be swept.")
+        key = section_key + key[len(section_key) :]
         axes[key] = list(dict.fromkeys([*axes.get(key, ()), *values]))
     if (count := math.prod(map(len, axes.values()))) > MAX_MODELS:
         raise SettingsError(f"The sweep has {count:,} models, and at most {MAX_MODELS} are allowed.")

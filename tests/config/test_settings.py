@@ -5,7 +5,7 @@ import pytest
 
 from ftrl_stream.config import Settings, load_settings
 from ftrl_stream.config.loading import KEYS
-from ftrl_stream.config.units import now_ms, parse_duration, parse_time
+from ftrl_stream.config.units import now_ms, parse_address, parse_duration, parse_time
 from ftrl_stream.errors import SettingsError
 from tests.commands import run
 from tests.world import T0
@@ -43,6 +43,18 @@ def test_flags_beat_the_environment_which_beats_the_file(tmp_path):
         ('clicks.id_field=["a", "b"]', "equally many"),
         ('join.exclude=[["2026-01-02", "2026-01-01"]]', "before"),
         ("join.window", "section.key=value"),
+        ("join.window=" + "9" * 400 + "s", "100 years"),
+        ("impressions.format=jsn", '"json", "json-schema", "parquet"'),
+        ("features.fields.age=logs", '"log", "numeric"'),
+        ("features.fields.age=[nan]", "finite"),
+        ("features.signed=yes", "true or false"),
+        ("features.include=site,ad", '["a", "b"]'),
+        ('features.crosses=["a", "b"]', '[["a", "b"]]'),
+        ("model.name=my model", "a-z"),
+        ("serve.listen=" + "é" * 70 + ":80", "a host and a port"),
+        ("clicks.time_format=%d %d", "strptime"),
+        ("clicks.time_format=%Q", "strptime"),
+        ("clicks.time_format=seconds", "ms"),
     ],
 )
 def test_a_wrong_setting_is_refused_with_the_fix(flag, said):
@@ -65,3 +77,24 @@ def test_durations_and_times_are_read_as_people_write_them():
     spellings = ["2026-01-01", "2026-01-01 01:00+01:00", "2026-01-01t00:00:00z", T0 // 1000, T0, T0 * 10**6]
     assert set(map(parse_time, spellings)) == {T0}
     assert parse_time("-7d") == pytest.approx(now_ms() - 7 * 86_400_000, abs=5000)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_every_setting_says_what_it_allows_in_plain_words(key):
+    with pytest.raises(SettingsError) as raised:
+        load_settings(None, {}, [f"{key}=[[[1]]]"])
+    assert "`" not in str(raised.value)
+
+
+@pytest.mark.parametrize("rest", [":hunter2", " hunter2", ":hunter2==", '=["hunter2"', "s.x.y=hunter2"])
+def test_a_mistyped_flag_shows_no_password(rest):
+    try:
+        shown = repr(load_settings(None, {}, [f"kafka.client.sasl.password{rest}"]))
+    except SettingsError as error:
+        shown = str(error)
+    assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "localhost", "my-pod.ads.svc.", "[::]", "[fe80::1%eth0]"])
+def test_an_address_may_have_any_usual_host(host):
+    assert parse_address(f"{host}:80") == (host.strip("[]"), 80)
