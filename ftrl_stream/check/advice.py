@@ -61,10 +61,16 @@ class Advice:
             self.add(level, str(error))
 
     def change(self, section: str, key: str, value: Any) -> None:
-        """`key` is the name in the code. A table gains the entries, and None stands for a removal."""
+        """`key` is the name in the code. A table gains the entries, and None stands for a removal.
+
+        Raises `Stuck` if the other settings do not allow the change.
+        """
         table = getattr(self.settings, section)
         held = getattr(table, key) | value if isinstance(value, dict) else value
-        self.settings = replace(self.settings, **{section: replace(table, **{key: held})})
+        try:
+            self.settings = replace(self.settings, **{section: replace(table, **{key: held})})
+        except ValueError as error:
+            raise Stuck(f"{section}.{key.removesuffix('_ms')} cannot be changed alone: {error}.") from None
         if key.endswith("_ms"):
             self.changes[section][key.removesuffix("_ms")] = format_duration(value)
         elif isinstance(value, dict):

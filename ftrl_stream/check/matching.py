@@ -172,6 +172,8 @@ def _check_window(advice: Advice, delays_ms: Array, followed_ms: int) -> None:
             f"{window} is too short: it loses {lost:.0%} of the clicks.\n"
             f"{format_duration(better_ms)} would lose {np.mean(delays_ms > better_ms):.1%}.",
         )
+        if 0 < advice.settings.join.horizon_ms <= better_ms:
+            advice.change("join", "horizon_ms", round_up_ms(2 * better_ms))
         advice.change("join", "window_ms", better_ms)
     elif followed_ms < window_ms:
         text = f"The sample follows clicks for about {about(max(followed_ms, 0))}"

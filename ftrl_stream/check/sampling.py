@@ -65,10 +65,12 @@ class Sampler:
         firsts = {number: min(offset, (firsts or newest)[number]) for number, offset in newest.items()}
         stops = {number: firsts[number] + size for number, size in self._shares(firsts, most).items()}
         batches, unfinished = self._fetch(firsts, stops)
+        stamps = [batch.messages.timestamps_ms for batch in batches]
         messages = Messages(
             _joined([batch.messages.values for batch in batches]),
             _joined([batch.messages.keys or Texts.of([]) for batch in batches]),
-            np.concatenate([batch.messages.timestamps_ms for batch in batches]),
+            # An empty read has no array of timestamps.
+            np.concatenate([np.empty(0, np.int64), *(each for each in stamps if each is not None)]),
         )
         return Sample(
             messages,

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from ftrl_stream.check.advice import Advice, Level, Stuck, about, level_of_loss, round_up_ms
 from ftrl_stream.check.sampling import Sample
@@ -14,12 +13,12 @@ from ftrl_stream.config.units import format_duration
 from ftrl_stream.events import BEGINNING, Array, Reason
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.malformed import why_malformed
+from ftrl_stream.formats.time_patterns import patterns_for
 from ftrl_stream.join.clock import Clock, drop_future
 
 TOLERATED = 0.001  # the share of records that may go wrong without a word
 
 _TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime"}
-_PATTERNS = [f"{day} %H:%M:%S" for day in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")]
 
 
 def check_readable(advice: Advice, section: str, sample: Sample) -> None:
@@ -54,16 +53,12 @@ def check_times(advice: Advice, section: str, sample: Sample, values: dict[str, 
     elif lacking <= 0.5:
         advice.add(Level.WARNING, f"{text}\nThey are dropped as bad_time.")
     else:
-        _propose_time(advice, section, sample, values, text)
+        _propose_time(advice, section, values, text)
 
 
-def _propose_time(
-    advice: Advice, section: str, sample: Sample, values: dict[str, list[str]], fault: str
-) -> None:
+def _propose_time(advice: Advice, section: str, values: dict[str, list[str]], fault: str) -> None:
     stream: StreamSettings = getattr(advice.settings, section)
-    patterns = [
-        each for each in _PATTERNS if not _timeless(sample.first(500), replace(stream, time_format=each))
-    ]
+    patterns = patterns_for(values.get(stream.time_field, []))
     timely = [name for name, texts in values.items() if share(is_time, texts) > 0.9]
     timely.sort(key=lambda name: (not _TIME_WORDS & {*words_of(name).split()}, -len(values[name])))
     if len(patterns) == 1:

@@ -1,6 +1,7 @@
 """`ftrl-stream simulate`"""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
@@ -69,7 +70,7 @@ def simulate(
     """
     from ftrl_stream.simulation import outputs, traffic
 
-    names = [file.name for file in (impressions, clicks, labelled, truth) if file]
+    names = [Path(file.name).resolve() for file in (impressions, clicks, labelled, truth) if file]
     if bool(impressions) != bool(clicks) or (labelled and impressions):
         raise click.UsageError("Give either --impressions and --clicks, or --labelled.")
     if len(set(names)) < len(names):

@@ -67,7 +67,7 @@ def demo_settings(settings: Settings) -> Settings:
         clicks=ClickSettings(topic=f"{name}.clicks"),
         join=JOIN,
         features=replace(settings.features, include=("*",), crosses=CROSSES),
-        model=replace(settings.model, name=name),
+        model=replace(settings.model, name=name, correct_late_clicks=False),
         snapshots=replace(settings.snapshots, every_ms=1000),
     )
 

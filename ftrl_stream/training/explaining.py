@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,24 +12,10 @@ from ftrl_stream.events import Reason
 from ftrl_stream.features.scanner import field_names
 from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.malformed import why_malformed
+from ftrl_stream.formats.time_patterns import patterns_for
 
 _FIELDS_SHOWN = 40
 _VALUE_CHARACTERS = 60
-# These are proposed and never tried unasked, as 01/02/2026 fits two of them.
-_TIME_PATTERNS = [
-    day + clock
-    for day in (
-        "%d/%m/%Y",
-        "%m/%d/%Y",
-        "%d/%m/%y",
-        "%m/%d/%y",
-        "%d.%m.%Y",
-        "%Y/%m/%d",
-        "%Y-%m-%d",
-        "%d %b %Y",
-    )
-    for clock in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-]
 
 
 @dataclass(frozen=True)
@@ -93,18 +78,12 @@ class Explainer:
         seen, setting = f"has {_shown(value, self.stream.time_field)}", f"{self.section}.time_format"
         if value in (None, ""):
             return f"{seen}, where its time should be"
-        if patterns := [f'"{pattern}"' for pattern in _TIME_PATTERNS if _fits(str(value), pattern)]:
+        if patterns := [f'"{pattern}"' for pattern in patterns_for([str(value)])]:
             return f"{seen}, a time in another form. Set {setting} = {' or '.join(patterns)}"
         return (
             f"{seen}, which is no time in the expected form. Write ISO 8601 or an epoch time "
             f"(a spreadsheet's day numbers are neither), or set {setting} to a unit or a strptime pattern"
         )
-
-
-def _fits(text: str, pattern: str) -> bool:
-    with suppress(ValueError):
-        return bool(datetime.strptime(text, pattern))
-    return False
 
 
 def _value(message: bytes, name: str) -> object:

@@ -257,3 +257,14 @@ def test_the_proposed_crosses_are_the_simulators_interactions(check, kafka, inte
     assert CliRunner().invoke(main, command).exit_code == 0
     crosses = check(**topics).changes.get("features", {}).get("crosses", [])
     assert set(map(frozenset, crosses)) == set(map(frozenset, expected))
+
+
+def test_a_window_past_the_horizon_is_proposed_with_a_longer_horizon(check):
+    checked = check(join__window="2s", join__horizon="3s")
+    window_ms, horizon_ms = (parse_duration(checked.changes["join"][key]) for key in ("window", "horizon"))
+    assert 3000 < window_ms < horizon_ms
+
+
+def test_a_change_that_other_settings_forbid_is_named(check):
+    spelt = edited(IMPRESSIONS, timestamp=lambda _: "31.01.2026 10:00")
+    assert 'the kind "time"' in check(spelt, features__fields__timestamp="time").says("problem")

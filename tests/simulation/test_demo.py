@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from ftrl_stream.config import parse_settings
 from ftrl_stream.events import Events
-from ftrl_stream.simulation.demo import STEPS, Progress, Served
+from ftrl_stream.simulation.demo import STEPS, Progress, Served, demo_settings
 from ftrl_stream.simulation.demo_view import demo_view
 from ftrl_stream.simulation.scenario import Scenario
 from ftrl_stream.simulation.scoreboard import Scoreboard
@@ -82,3 +83,8 @@ def test_on_a_terminal_the_view_is_a_chart_that_fits_80_by_24():
     assert "█" in picture
     assert "snapshot 3, 1,234 weights" in picture
     assert len(picture.splitlines()) <= 22
+
+
+def test_the_demo_drops_the_correction_for_late_clicks_with_the_horizon_that_it_needs():
+    settings = demo_settings(parse_settings({"join.horizon": "1h", "model.correct_late_clicks": True}))
+    assert not settings.model.correct_late_clicks
