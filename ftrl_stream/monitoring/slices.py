@@ -13,6 +13,7 @@ from ftrl_stream.config import FeatureSpec
 from ftrl_stream.config.settings import MetricsSettings
 from ftrl_stream.errors import SettingsError
 from ftrl_stream.events import Array, Messages, Texts
+from ftrl_stream.features.recent import newest_texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.jit import inline
 
@@ -46,7 +47,7 @@ class Slices:
         """Give a line, for good, to each common value of `recent`, while its field has lines left."""
         if not (recent and self._scanners):
             return
-        sample = _newest(recent)
+        sample = Messages(Texts.of(newest_texts(recent, _SAMPLED_MESSAGES)))
         for number, (scanner, named) in enumerate(zip(self._scanners, self._named, strict=True)):
             if len(named) == self._most:
                 continue
@@ -84,18 +85,6 @@ def check_slices(spec: FeatureSpec, settings: MetricsSettings) -> None:
                 f'metrics.slices has "{field}", which is not a feature of the kind "category".\n'
                 "Name a single field that features.include covers, and that has no other kind or job."
             )
-
-
-def _newest(recent: list[Messages]) -> Messages:
-    # Live batches may hold a message or two each.
-    if len(recent[-1].values.starts) >= _SAMPLED_MESSAGES:
-        return Messages(recent[-1].values.take(slice(-_SAMPLED_MESSAGES, None)))
-    texts: list[bytes] = []
-    for messages in reversed(recent):
-        texts += map(
-            messages.values.item, range(len(messages.values.starts))[: _SAMPLED_MESSAGES - len(texts)]
-        )
-    return Messages(Texts.of(texts))
 
 
 @inline

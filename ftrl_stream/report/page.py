@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import jinja2
@@ -10,6 +9,7 @@ import jinja2
 from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_duration, format_time
 from ftrl_stream.events import Messages
+from ftrl_stream.features.recent import newest_texts
 from ftrl_stream.formats.checkpoint import Checkpoint
 from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.report.charts import calibration_chart, delay_chart, learning_chart
@@ -41,12 +41,7 @@ class Crowding(NamedTuple):
 def render(run: Run) -> str:
     """Takes about a second, most of it to name the tokens."""
     settings, quality = run.settings, run.checkpoint.quality
-    newest_first = (
-        messages.values.item(index)
-        for messages in reversed(run.recent)
-        for index in reversed(range(len(messages.values.starts)))
-    )
-    sample = list(islice(newest_first, _SAMPLE_MESSAGES))
+    sample = newest_texts(run.recent, _SAMPLE_MESSAGES)
     effects = importance(run.checkpoint.snapshot(), sample, settings.impressions)
     tokens, crowding = _crowding(len(run.checkpoint.model.slots), settings.features.bits)
     templates = jinja2.Environment(

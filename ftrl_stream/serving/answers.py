@@ -19,7 +19,7 @@ _NAMED_REFUSALS = 10
 
 
 class Answerer:
-    """A bad or blank line gets a null probability and an `error`. `warn` is told of bad ones at once."""
+    """A bad line gets a null probability and an `error`, and `warn` is told. A blank one gets nothing."""
 
     def __init__(self, scorer: Scorer, out: BinaryIO, warn: Callable[[str], None], explain: bool) -> None:
         self._scorer, self._out, self._warn, self._explain = scorer, out, warn, explain
@@ -28,20 +28,15 @@ class Answerer:
 
     def answer(self, file: BufferedIOBase, name: str) -> None:
         """Blocks until `file` ends, and writes each answer as soon as its line has come."""
-        first_line = 1
-        for lines in _arriving_lines(file):
-            if first_line == 1:
-                lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        for numbers, lines in _filled_lines(file):
             scores = self._scorer.score(lines)
             answers: list[dict[str, Any]] = [{"probability": each} for each in scores.probabilities.tolist()]
             for index, reason in scores.refused.items():
-                cause = CAUSES[reason] if lines[index].strip() else "is blank"
-                answers[index]["error"] = error = f"Line {first_line + index} {cause}."
-                if lines[index].strip():
-                    self.refused += 1
-                    if self.refused <= _NAMED_REFUSALS:
-                        fault = f" ({json_fault(lines[index])})" if reason == Reason.MALFORMED else ""
-                        self._warn(f"{name}: {error}{fault}")
+                answers[index]["error"] = error = f"Line {numbers[index]} {CAUSES[reason]}."
+                self.refused += 1
+                if self.refused <= _NAMED_REFUSALS:
+                    fault = f" ({json_fault(lines[index])})" if reason == Reason.MALFORMED else ""
+                    self._warn(f"{name}: {error}{fault}")
             if self._explain:
                 for line, answer in zip(lines, answers, strict=True):
                     if "error" not in answer:
@@ -49,7 +44,6 @@ class Answerer:
             self._note(self._scorer.missing_fields(scores.missing))
             self._out.write(msgspec.json.Encoder().encode_lines(answers))
             self._out.flush()
-            first_line += len(lines)
 
     def _tokens(self, line: bytes) -> list[dict[str, Any]]:
         parts = sorted(self._scorer.explain(line), key=lambda part: -abs(part.logit))
@@ -63,6 +57,17 @@ class Answerer:
             names = msgspec.json.encode(new).decode()
             self._warn(f"Some lines lack fields that all recent examples had, so their means count: {names}")
         self.missing.update(missing)
+
+
+def _filled_lines(file: BufferedIOBase) -> Iterator[tuple[list[int], list[bytes]]]:
+    """The lines of each read that are not blank, and their numbers."""
+    first = 1
+    for lines in _arriving_lines(file):
+        # Files that were joined with `cat` have their byte-order marks inside.
+        bare = (line.removeprefix(codecs.BOM_UTF8) for line in lines)
+        filled = {number: line for number, line in enumerate(bare, first) if line.strip()}
+        yield list(filled), list(filled.values())
+        first += len(lines)
 
 
 def _arriving_lines(file: BufferedIOBase) -> Iterator[list[bytes]]:

@@ -11,13 +11,12 @@ import numpy as np
 
 from ftrl_stream.config.settings import FeatureSpec, StreamSettings
 from ftrl_stream.events import Array, Messages, Reason
+from ftrl_stream.features.recent import RECENT_MESSAGES, newest_batches
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.jit import kernel
 from ftrl_stream.model.slots import x_of
 from ftrl_stream.model.snapshot import Weights
 from ftrl_stream.serving.weight_table import WeightTable
-
-RECENT_MESSAGES = 10_000
 
 # Joins two fields' names to the name of their cross's mean, which counts once if either is missing.
 CROSS = "\0"
@@ -50,7 +49,7 @@ def field_means(
 
     If none has an ID and a time, they are taken for labelled rows, which need neither.
     """
-    recent = _newest(recent)
+    recent = newest_batches(recent, RECENT_MESSAGES)
     joinable = _sample(Scanner(None, stream), recent)
     fields = _candidates(spec, joinable or _sample(Scanner(None, stream, needs_id_and_time=False), recent))
     if not fields:
@@ -69,16 +68,6 @@ def field_means(
         _add_by_owner(part.rows, tokens, spec.features.signed, sums, has_tokens)
     kept = np.append(always, False) & has_tokens
     return _by_name(fields, kept, sums / max(examples, 1))
-
-
-def _newest(recent: Sequence[Messages]) -> list[Messages]:
-    batches, wanted = [], RECENT_MESSAGES
-    for messages in reversed(recent):
-        if wanted <= 0:
-            break
-        batches.append(messages.take(slice(-wanted, None)))
-        wanted -= len(messages.values.starts)
-    return batches
 
 
 def _sample(checker: Scanner, recent: Sequence[Messages]) -> list[bytes]:

@@ -76,9 +76,10 @@ def all_to_json(instances: Any) -> list[bytes]:
     if isinstance(instances, Mapping | bytes | str):
         raise TypeError("Pass a list of instances or a data frame, or call the method for one instance.")
     if hasattr(instances, "columns"):
-        import narwhals
+        # Imported here, as callers without frames need not wait for narwhals.
+        from ftrl_stream.serving.frames import rows_of
 
-        instances = narwhals.from_native(instances, eager_only=True).iter_rows(named=True)
+        instances = rows_of(instances)
     texts: list[Any] = list(instances)
     if set(map(type, texts)) <= {bytes, msgspec.Raw}:
         return texts

@@ -18,6 +18,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array
 from ftrl_stream.formats.snapshot import load_model
 from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.faults import RefusedError
 from ftrl_stream.kafka.snapshots import Published, SnapshotFollower
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.replica_metrics import ReplicaMetrics
@@ -91,7 +92,7 @@ class Replica:
         """Blocks until a model is loaded. Raises `FtrlError` if none comes, or if Kafka refuses us."""
         self._settled.wait(self._timeout_s if timeout_s is None else timeout_s)
         if not self._loaded:
-            raise FtrlError(self._why_unready)
+            raise (RefusedError if self._is_refused else FtrlError)(self._why_unready)
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
         """The click probability of a dict or a JSON object. Raises `FtrlError`."""
@@ -160,7 +161,7 @@ class Replica:
         self.registry.register(self)
         self._timeout_s = timeout_s
         self._loaded: _Loaded | None = None
-        self._why_unready = ""
+        self._why_unready, self._is_refused = "", False
         self._thread: threading.Thread | None = None
         self._settled, self._closed = threading.Event(), threading.Event()
         self._singles: deque[float] = deque()
@@ -189,7 +190,7 @@ class Replica:
                     if str(error) != self._why_unready:
                         unexpected = not isinstance(error, FtrlError)
                         log.error("Cannot follow the snapshots", cause=str(error), exc_info=unexpected)
-                    self._why_unready = str(error)
+                    self._why_unready, self._is_refused = str(error), isinstance(error, RefusedError)
                     self._settled.set()
                     self._closed.wait(_RETRY_S)
 

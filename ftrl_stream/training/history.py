@@ -6,8 +6,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from ftrl_stream.config import FeatureSpec, Settings
 from ftrl_stream.events import BEGINNING, Events
 from ftrl_stream.formats.checkpoint import Place
@@ -16,6 +14,7 @@ from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.logs import log
+from ftrl_stream.training.coins import toss_coins
 from ftrl_stream.training.feeder import Feeder
 from ftrl_stream.training.files import SortedStream, scan_files
 from ftrl_stream.training.intake import Intake, joined_intakes
@@ -150,12 +149,3 @@ class _Labelled:
             toss_coins(examples, position)
             position += len(examples)
             yield examples
-
-
-def toss_coins(examples: Events, first_position: int) -> None:
-    """Rows without an ID are sampled by their position, mixed as in SplitMix64."""
-    without_id = np.flatnonzero(examples.rows["id_hash"] == 0)
-    mixed = (without_id + first_position + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    examples.rows["coin"][without_id] = mixed >> np.uint64(32)

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from ftrl_stream.config import FeatureSettings, load_settings, parse_settings
 from ftrl_stream.events import Array, Events, Messages, Reason, Texts
+from ftrl_stream.features.recent import RECENT_MESSAGES
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.snapshot import Snapshot, Weights
-from ftrl_stream.serving.field_means import RECENT_MESSAGES, field_means
+from ftrl_stream.serving.field_means import field_means
 from ftrl_stream.serving.instances import (
     CAUSES,
     Instance,
@@ -25,7 +26,7 @@ from ftrl_stream.serving.instances import (
     to_json,
 )
 from ftrl_stream.serving.scorer import Scorer
-from ftrl_stream.training.history import toss_coins
+from ftrl_stream.training.coins import toss_coins
 from ftrl_stream.training.learner import Learner
 
 _LABELS = {1: 1, 0: 0, -1: 0, "1": 1, "0": 0, "-1": 0, "true": 1, "false": 0}
@@ -73,12 +74,14 @@ class Model:
         checkpoint = self._learner.checkpoint(self._place)
         checkpoint.field_means = self._means
         save_checkpoint(Path(path), checkpoint)
+        self._report_refused()
 
     def learn_one(self, instance: Instance, label: object) -> None:
         """A label is 0/1, -1/1 or true/false. Raises `ValueError`.
 
         Dicts are learned a few hundred at a time, and before any other call. So one that is
-        small, yet nested too deeply or crossed too often, is refused by a later call.
+        small, yet nested too deeply or crossed too often, is reported by a later call, which
+        learns or saves what it was given all the same.
         """
         text, clicked = to_json(instance), _label(label)
         if isinstance(instance, dict) and len(text) < _QUEUED_BYTES:
@@ -86,6 +89,7 @@ class Model:
             self._queued_labels.append(clicked)
             if len(self._queue) >= _QUEUED:
                 self._learn_queued()
+                self._report_refused()
         else:
             self.learn_many([text], [clicked])
 
@@ -97,6 +101,7 @@ class Model:
         if len(texts) != len(clicks):
             raise ValueError(f"There are {len(texts)} instances and {len(clicks)} labels.")
         self._learn(texts, clicks, all_or_none=True)
+        self._report_refused()
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
         """The click probability. Raises `ValueError`."""
@@ -121,6 +126,7 @@ class Model:
         self._scorer = self._new_scorer()
         self._queue: list[bytes] = []
         self._queued_labels: list[int] = []
+        self._refused: list[Reason] = []  # of queued instances, until they are reported
         self._recent: deque[bytes] = deque(maxlen=RECENT_MESSAGES)
         self._seen = self._seen_by_means = learner.quality.examples + learner.downsampled
         self._means_due = self._next_means()
@@ -146,34 +152,39 @@ class Model:
             texts, labels, self._queue, self._queued_labels = self._queue, self._queued_labels, [], []
             self._learn(texts, labels, all_or_none=False)
 
+    def _report_refused(self) -> None:
+        if self._refused:
+            reasons, self._refused = self._refused, []
+            raise ValueError(
+                f"Earlier calls of `learn_one` were given {len(reasons)} that cannot be learned. "
+                f"The first {CAUSES[reasons[0]]}. All other instances are learned."
+            )
+
     def _learn(self, texts: list[bytes], labels: list[int], all_or_none: bool) -> None:
-        if (
-            len(texts) == 1
-        ):  # Where predicting and learning take turns, a batch's upkeep would be most of the time.
+        # Where predicting and learning take turns, a batch's upkeep would be most of the time.
+        if len(texts) == 1:
             self._scanner.fill(self._scanner.one(texts[0]), 0, False)
             examples, reasons, self._one_label[0] = self._one, self._one_reason, labels[0]
         else:
             examples = self._scanner.scan(Messages(Texts.of(texts)))
             reasons, examples.rows["label"] = examples.rows["reason"], labels
-        error = None
         if np.count_nonzero(reasons):
-            index = int(np.flatnonzero(reasons)[0])
-            cause = CAUSES[Reason(reasons[index])]
+            refused = np.flatnonzero(reasons)
             if all_or_none:
-                raise InstanceError(index, cause)
-            error = ValueError(f"An instance that `learn_one` was given {cause}. The others are learned.")
+                raise InstanceError(int(refused[0]), CAUSES[Reason(reasons[refused[0]])])
+            self._refused += map(Reason, reasons[refused].tolist())
             examples = examples.take(reasons == Reason.NONE)
         if self._learner.settings.keep_negatives < 1:
             toss_coins(examples, self._seen)
         self._learner.learn(examples)
         self._recent.extend(texts[-RECENT_MESSAGES:])
         self._seen += len(examples)
-        if error:
-            raise error
 
     def _fresh_scorer(self) -> Scorer:
         if self._queue:
             self._learn_queued()
+        if self._refused:
+            self._report_refused()
         if self._seen >= self._means_due:
             self._update_means()
         return self._scorer

@@ -176,18 +176,19 @@ def test_check_passes_the_documented_rights_and_names_those_that_are_missing(sec
     [
         ("trainer", f"{SECRET}-no-one", "train", "Kafka refused the login: the user name, password"),
         ("replica", f"{SECRET}-no-one", "serve", "Kafka refused the login: the user name, password"),
+        ("replica", f"{SECRET}-no-one", "serve --set=serve.workers=2", "Kafka refused the login"),
         ("trainer", f"{SECRET}-no-one", "check", "Kafka refused the login: the user name, password"),
         ("stranger", None, "train", "lacks a right on a topic"),
     ],
 )
 def test_a_refusal_is_named_within_15_seconds(start, role, password, command, cause):
     listen = f"serve.listen=127.0.0.1:{free_port()}"
-    process = start(role, command, "--set", listen, password=password)
+    process = start(role, *command.split(), "--set", listen, password=password)
     started = time.monotonic()
     wait_for(lambda: cause in process.output())
     print(f"named after {time.monotonic() - started:.1f} s")
     assert time.monotonic() - started < 15
-    assert command == "serve" or process.wait(15) == 1
+    assert process.wait(30) == 1
     assert "Traceback" not in process.output()
 
 

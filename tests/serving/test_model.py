@@ -1,13 +1,16 @@
 import doctest
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from ftrl_stream import FtrlError, Model, Replica
 from ftrl_stream.formats.checkpoint import load_checkpoint
+from ftrl_stream.serving.instances import all_to_json
 from ftrl_stream.training import notebook
 from tests.serving.models import CONSTANTS, Trainer, encoded, traffic
 
@@ -103,3 +106,38 @@ def test_an_unknown_keyword_is_refused_with_the_nearest():
 def test_importing_the_package_and_its_commands_loads_no_kernel():
     code = "import sys, ftrl_stream.cli.serve; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("later", ["learn_one", "learn_many", "save"])
+def test_the_call_that_reports_a_queued_instance_does_its_own_work_first(tmp_path, later):
+    model, clean = Model(l1=0, bits=8), Model(l1=0, bits=8)
+    model.learn_one({"n" * 2000: 1}, 0)
+    arguments = {"learn_one": (b'{"a": 2}', 1), "learn_many": ([{"a": 2}], [1]), "save": (tmp_path / "m",)}[
+        later
+    ]
+    for each in (model, clean):
+        each.learn_one({"a": 1}, 1)
+    with pytest.raises(ValueError, match="too large"):
+        getattr(model, later)(*arguments)
+    assert (tmp_path / "m").exists() == (later == "save")
+    getattr(clean, later)(*arguments)
+    assert digest(model, tmp_path) == digest(clean, tmp_path)
+
+
+def test_a_dict_may_be_changed_once_it_has_been_given(tmp_path):
+    model, clean, reused = new_model(), new_model(), {"ad": {}}
+    for ad in range(5):
+        reused["ad"]["id"] = ad
+        model.learn_one(reused, ad % 2)
+        clean.learn_many([{"ad": {"id": ad}}], [ad % 2])
+    assert digest(model, tmp_path) == digest(clean, tmp_path)
+
+
+def test_a_float32_in_a_frame_is_spelt_as_in_a_request():
+    rows = [{"a": 0.1, "b": [0.1, None], "c": {"d": 0.3}}, {"a": None, "b": None, "c": None}]
+    schema = {"a": pl.Float32, "b": pl.List(pl.Float32), "c": pl.Struct({"d": pl.Float32})}
+    frame = pl.DataFrame(rows, schema)
+    for each in (frame, frame.to_arrow()):
+        assert list(map(json.loads, all_to_json(each))) == rows
+    for dtype in ("float32", "Float32"):
+        assert all_to_json(pd.DataFrame({"a": [0.1, None]}, dtype=dtype)) == [b'{"a":0.1}', b'{"a":null}']

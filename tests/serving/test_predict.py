@@ -10,15 +10,16 @@ from tests.serving.models import COMMAND, CONSTANT_NAMES, CONSTANTS, encoded, tr
 def test_each_line_gets_one_answer_and_a_bad_one_loses_no_other(model_file, tmp_path):
     good = encoded(traffic(3, **CONSTANTS)[0])
     huge = b'{"a": "' + b"x" * 20 * 2**20 + b'"}'
-    (tmp_path / "lines").write_bytes(b"\r\n".join([b"\xef\xbb\xbf" + good[0], b"{", b"", huge, good[1]]))
+    (tmp_path / "lines").write_bytes(
+        b"\r\n".join([b"\xef\xbb\xbf" + good[0], b"{", b"", huge, good[1], b" ", b""])
+    )
     command = [*COMMAND, "predict", "--model", model_file, tmp_path / "lines", "-"]
     result = subprocess.run(command, input=good[2], capture_output=True)
     answers = [json.loads(line) for line in result.stdout.splitlines()]
     first, *others = Replica.from_file(model_file).predict_many(good).tolist()
-    assert [answer["probability"] for answer in answers] == [first, None, None, None, *others]
-    assert [answer["error"].split(":")[0] for answer in answers[1:4]] == [
+    assert [answer["probability"] for answer in answers] == [first, None, None, *others]
+    assert [answer["error"].split(":")[0] for answer in answers[1:3]] == [
         "Line 2 is not a valid JSON object.",
-        "Line 3 is blank.",
         "Line 4 is too large",
     ]
     assert (result.returncode, b"Line 2" in result.stderr, b"Traceback" in result.stderr) == (1, True, False)
