@@ -1,11 +1,13 @@
 """Keeps checkpoints in Kafka. Their bytes are read one checkpoint at a time, and only when asked for."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from ftrl_stream.config.units import format_time
 from ftrl_stream.errors import CorruptError, FtrlError
 from ftrl_stream.kafka.clients import Cluster
+from ftrl_stream.kafka.faults import StoppedError
 from ftrl_stream.kafka.tail import Tail
 from ftrl_stream.kafka.versions import Catalogue, Entry, Manifest, Publication, describe
 from ftrl_stream.kafka.writing import Offsets, VersionWriter
@@ -14,6 +16,7 @@ from ftrl_stream.logs import log
 KEPT_LAST = 3
 KEPT_HOURS = 48
 _HOUR_MS = 3_600_000
+_STOP_AFTER_SILENCE_S = 3.0
 
 
 def kept_versions(manifests: Sequence[Manifest]) -> set[int]:
@@ -80,9 +83,13 @@ def newest_checkpoint(
 
 def _read(cluster: Cluster, topic: str, entry: Entry, while_waiting: Callable[[], None]) -> bytes:
     with closing(Tail(cluster, topic, keeps_payloads=True, offset=entry.first_offset)) as tail:
+        heard_s = time.monotonic()
         while entry.number not in tail.catalogue.manifests():
             if tail.caught_up:
                 raise CorruptError(f"Version {entry.number} is no longer in the topic.")
             while_waiting()
-            tail.advance(0.05)
+            if tail.advance(0.05):
+                heard_s = time.monotonic()
+            elif cluster.stop.is_set() and time.monotonic() > heard_s + _STOP_AFTER_SILENCE_S:
+                raise StoppedError
         return tail.catalogue.entry(entry.number).payload()

@@ -13,6 +13,11 @@ class RefusedError(FtrlError):
     """Kafka turned us away. Trying again will not help until someone changes a setting or a right."""
 
 
+class StoppedError(FtrlError):
+    def __init__(self) -> None:
+        super().__init__("Stopped while Kafka did not answer.\nNothing is lost: start again once it is back.")
+
+
 _GRANT = "Grant the ACLs that docs/security.md lists"
 _REFUSALS = {
     KafkaError._AUTHENTICATION: (

@@ -18,7 +18,7 @@ from ftrl_stream.config import JoinSettings, StreamSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Messages
 from ftrl_stream.kafka.clients import Cluster, Config
-from ftrl_stream.kafka.faults import explained, is_refusal
+from ftrl_stream.kafka.faults import StoppedError, explained, is_refusal
 from ftrl_stream.kafka.reader import HOW_TO_GO_ON, Reader
 from ftrl_stream.kafka.values import value_decoder
 
@@ -115,7 +115,8 @@ class TopicLog:
                 except KafkaException as error:
                     if is_refusal(error.args[0]) or time.monotonic() > deadline_s:
                         raise
-                    time.sleep(0.2)
+                    if self._cluster.stop.wait(0.2):
+                        raise StoppedError from None
 
     def _offsets(self, consumer: Consumer, which: int, timeout_s: float) -> dict[int, int]:
         asked = [TopicPartition(self.topic, number, which) for number in self._partitions]
@@ -168,6 +169,8 @@ class Peeker:
             self._reader.remove(served)
             waiting -= served
             yield from ((number, found.pop(number)) for number in served & found.keys())
+        if waiting and self._stop.is_set():
+            raise StoppedError
         self._reader.remove(waiting)
         yield from found.items()
 

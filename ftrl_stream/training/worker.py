@@ -29,6 +29,7 @@ _HEARTBEAT_S = 300.0
 
 def run_worker(settings: Settings, cluster: Cluster, metrics: WorkerMetrics, stop: threading.Event) -> None:
     """Blocks until `stop` is set."""
+    cluster.stop = stop
     with ExitStack() as stack:
         impressions, clicks = (
             stack.enter_context(closing(TopicLog(cluster, stream, look_period_s(settings.join))))
