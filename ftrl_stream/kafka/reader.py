@@ -35,7 +35,8 @@ class Records(NamedTuple):
     exhausted_at: dict[int, int]
 
 
-_NOTHING = Records(Messages(Texts.of([])), np.empty(0, np.int64), np.empty(0, np.int64), {})
+_NO_NUMBERS = np.empty(0, np.int64)
+_NOTHING = Records(Messages(Texts.of([]), None, _NO_NUMBERS), _NO_NUMBERS, _NO_NUMBERS, {})
 
 
 class Reader:

@@ -1,10 +1,10 @@
-"""Runs the stages of a replay side by side. Kernels release the GIL, so threads are enough."""
+"""Runs the stages of the pipeline side by side. Kernels release the GIL, so threads are enough."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,3 +24,29 @@ def map_ahead(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+class Aside(Generic[Result]):
+    """Does one job at a time in a thread of its own, while its caller prepares the next."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, name)
+        self._running: Future[Result] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running is not None
+
+    def start(self, job: Callable[[], Result]) -> Result | None:
+        """Blocks for the job before, and returns its result."""
+        before = self.finish()
+        self._running = self._thread.submit(job)
+        return before
+
+    def finish(self) -> Result | None:
+        """Blocks for the running job, if there is one. Returns its result, or raises what it raised."""
+        running, self._running = self._running, None
+        return running.result() if running else None
+
+    def close(self) -> None:
+        self._thread.shutdown()

@@ -13,7 +13,7 @@ from contextlib import closing
 import numpy as np
 
 from ftrl_stream.config import Settings, StreamSettings
-from ftrl_stream.events import Events, Messages
+from ftrl_stream.events import Messages
 from ftrl_stream.formats.blocks import Block, decode_block, events_of, fingerprint_of
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.crew import examples_topic, prepare_examples
@@ -21,7 +21,7 @@ from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.logs import log
 from ftrl_stream.training.intake import Intake
 from ftrl_stream.training.seeking import bisect
-from ftrl_stream.training.sources import Scanned, Source
+from ftrl_stream.training.sources import NOTHING, Scanned, Source
 
 _BLOCKS_AT_ONCE = 16
 _SAMPLE_EVERY_S = 60.0
@@ -100,7 +100,7 @@ class _BlockSource:
                 taken.append((number, self._wanted[number], block))
                 self._wanted[number] = max(self._wanted[number], block.next_offset)
         if not taken:
-            return Scanned(Events.blank(), records.partitions[:0], records.offsets[:0], {})
+            return NOTHING
 
         numbers, firsts, blocks = zip(*taken, strict=True)
         events, offsets, sizes = events_of(blocks)

@@ -3,15 +3,18 @@
 import math
 import threading
 import time
+from functools import partial
 
 from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_time
 from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import Events
 from ftrl_stream.join.gaps import Verdict
 from ftrl_stream.join.progress import Flow
 from ftrl_stream.kafka.election import Seat
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
+from ftrl_stream.training.ahead import Aside
 from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner
 from ftrl_stream.training.publishing import Edition, Publisher
@@ -48,6 +51,8 @@ class Term:
         self._seat, self._learner = seat, learner
         self._feeder, self._intakes = feeder, feeder.intakes
         self._reporter = Reporter(settings, feeder.join, learner, lambda: feeder.intakes[0].recent, metrics)
+        # The learner is one step behind the join. Whatever reads its state must let it finish first.
+        self._learning: Aside[None] = Aside("learner")
         self._gate = Gate(learner.quality.total())
         self._publisher = Publisher(seat, settings, metrics.publishing)
         # The first checkpoint comes at once, so that no restart goes back to what this start has replaced.
@@ -61,9 +66,8 @@ class Term:
         try:
             while not stop.is_set() and not self._feeder.join.finished:
                 self._seat.confirm()
-                for examples in self._feeder.step():
-                    self._learner.learn(examples)
-                    self._gate.observe(self._learner.quality.total())
+                if batches := self._feeder.step():
+                    self._learning.start(partial(self._learn, batches))
                 now_s = time.monotonic()
                 if self._publisher.is_free():
                     self._publish(now_s)
@@ -75,14 +79,24 @@ class Term:
             self._await_publisher()
             self._report()
         finally:
+            self._learning.close()
             self._publisher.close()
 
+    def _learn(self, batches: list[Events]) -> None:
+        for examples in batches:
+            self._learner.learn(examples)
+            self._gate.observe(self._learner.quality.total())
+
     def _publish(self, now_s: float) -> None:
-        join, examples = self._feeder.join, self._learner.quality.examples
-        snapshot = examples > 0 and self._snapshots.take(examples, now_s)
+        join = self._feeder.join
+        examples = join.impressions.used
+        snapshot = (examples > 0 or self._learner.quality.examples > 0) and self._snapshots.take(
+            examples, now_s
+        )
         progress = (examples, join.frontier_ms, join.impressions.read, join.clicks.read)
         checkpoint = self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
+            self._learning.finish()
             state = self._learner.checkpoint(self._feeder.place() if checkpoint else None)
             if not checkpoint:
                 state.late_share = join.measure_late_share()
@@ -102,6 +116,7 @@ class Term:
     def _report(self) -> None:
         join = self._feeder.join
         in_outage = join.review.next is Verdict.OUTAGE
+        self._learning.finish()
         self._reporter.report(self._feeder.impressions.caught_up)
 
         warnings = set()

@@ -25,6 +25,14 @@ ADDITIONS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    """Small streams then have partitions paused, and batches scanned aside, as large ones do."""
+    monkeypatch.setattr("ftrl_stream.training.sources.SCANNED_ASIDE_FROM", 30)
+    monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS", 100)
+    monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS_OF_ONE", 40)
+
+
 def unruly(seed):
     """Settings and partitions of events, with stragglers, stamps far ahead, duplicates and orphans."""
     rng = random.Random(seed)
