@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tests.commands import replay_files
+from tests.commands import QUICK, replay_files
 from tests.world import T0, impression, traffic
 
 IMPRESSIONS, CLICKS = traffic(1, 20_000)
@@ -29,7 +29,9 @@ def test_garbage_before_a_range_is_not_counted(site):
     assert site.replay("--from", T0 + 130_000)["dropped"]["impressions"] == {}
 
 
-@pytest.mark.parametrize(("last_click_ms", "status"), [(60_000, 0), (0, 1)])
+@pytest.mark.parametrize(
+    ("last_click_ms", "status"), [(60_000, 0), pytest.param(0, 1, marks=pytest.mark.soak)]
+)
 def test_a_replay_of_live_impressions_does_not_wait_out_a_click_outage(site, last_click_ms, status):
     site.produce(IMPRESSIONS, clicks_without(last_click_ms, 10**9))
     done = threading.Event()
@@ -49,3 +51,20 @@ def test_a_replay_of_live_impressions_does_not_wait_out_a_click_outage(site, las
         writer.join()
     summary = replay.finish(status)
     assert status or summary["examples"] == pytest.approx(5800, abs=50)
+
+
+@pytest.mark.soak
+def test_a_range_of_one_topic_for_both_streams_knows_the_outage_that_it_starts_in(site):
+    clicks, span = clicks_without(60_000, 150_000), ("--from", T0 + 120_000)
+    events = [event | {"type": "view"} for event in IMPRESSIONS] + [
+        event | {"type": "click"} for event in clicks
+    ]
+    events.sort(key=lambda event: event["timestamp"])
+    site.kafka.produce(site.impressions, events, key=lambda event: event["impression_id"])
+    where = {"impressions.where.type": "view", "clicks.where.type": "click"}
+    summary = site.replay(*span, clicks__topic=site.impressions, **where)
+    assert summary["dropped"]["impressions"]["click_outage"] > 2000
+    assert (
+        summary["digest"]
+        == replay_files(site.folder, events, events, *span, settings=QUICK | where)["digest"]
+    )
