@@ -16,12 +16,12 @@ from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.checkpoint import Checkpoint, Place
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.model.ftrl import Ftrl
+from ftrl_stream.reading.feeder import Feeder
+from ftrl_stream.reading.files import SortedStream
 from ftrl_stream.serving.scorer import Scorer
 from ftrl_stream.simulation.fields import CROSSES
 from ftrl_stream.simulation.scenario import Scenario
 from ftrl_stream.simulation.traffic import BLOCK_EVENTS, Block, simulate
-from ftrl_stream.training.feeder import Feeder
-from ftrl_stream.training.files import SortedStream
 from ftrl_stream.training.learner import Learner
 
 STILL = Scenario(fields=10, drift_ms=0, churn_ms=0)

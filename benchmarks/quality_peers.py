@@ -22,8 +22,8 @@ from benchmarks.report import table
 from ftrl_stream.config import FeatureSettings, ModelSettings, Settings, load_settings
 from ftrl_stream.events import Array, Events
 from ftrl_stream.model.ftrl import Ftrl
-from ftrl_stream.training.history import Source, open_history
-from ftrl_stream.training.meter import Meter
+from ftrl_stream.replay.history import Source, open_history
+from ftrl_stream.replay.meter import Meter
 
 CONFIG = Path(__file__).parents[1] / "config"
 FILES = {"criteo": "criteo_10k.tsv", "avazu": "avazu_10k.csv", "talkingdata": "talkingdata_100k.csv"}

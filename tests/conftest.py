@@ -8,6 +8,7 @@ import docker
 import pytest
 
 from tests.broker import ONE_NODE, START_TIMEOUT_S, Broker, free_port
+from tests.commands import Site
 from tests.topics import Kafka
 
 KAFKA_IMAGE = "apache/kafka:4.1.2"
@@ -39,6 +40,23 @@ def own_kafka(broker_class):
     """A cluster for one test, which may call `own_kafka.broker.stop()`, `start()` and `restart()`."""
     with broker_class() as broker:
         yield Kafka(broker.address, broker)
+
+
+@pytest.fixture
+def new_site(request, tmp_path):
+    """Makes topics and a model's name to run commands against. What they started is ended with the test."""
+
+    def make(partitions=(3, 2), kafka=None):
+        site = Site(kafka or request.getfixturevalue("kafka"), tmp_path, partitions)
+        request.addfinalizer(site.close)
+        return site
+
+    return make
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
 
 
 def _missing(what):

@@ -14,10 +14,10 @@ from ftrl_stream.join.core import Join, Span
 from ftrl_stream.join.trail import Position
 from ftrl_stream.kafka.log import Look
 from ftrl_stream.kafka.reader import Records
-from ftrl_stream.training.intake import joined_intakes
+from ftrl_stream.reading.intake import joined_intakes
+from ftrl_stream.reading.topic_stream import Reading
+from ftrl_stream.reading.topics import TopicFeeder
 from ftrl_stream.training.learner import Learner
-from ftrl_stream.training.topic_stream import Reading
-from ftrl_stream.training.topics import TopicFeeder
 
 T0 = 1_767_225_600_000
 
@@ -38,6 +38,14 @@ def traffic(seed, count, every_ms=10, rate=0.2, delay_ms=1000):
         if rng.random() < rate * (2 if site == 0 else 2 / 3):
             clicks.append(click(f"i{index}", index * every_ms + rng.randrange(delay_ms)))
     return impressions, sorted(clicks, key=lambda event: event["timestamp"])
+
+
+def before(events, at_ms):
+    return [event for event in events if event["timestamp"] < T0 + at_ms]
+
+
+def after(events, at_ms):
+    return events[len(before(events, at_ms)) :]
 
 
 class Topic:
@@ -114,11 +122,11 @@ class World:
         self.labels, self.probabilities = [], []  # (ID, label), and what each was predicted to be
         self.rejected = []
         self.has_old_data = True  # else the stamps are those of the world's own clock
-        self._saved = None
+        self.saved = None  # the last checkpoint, and how many labels there were then
 
     def start(self, until_ms=None, ended=False):
         """Start a trainer, from the last checkpoint if there is one. `ended`: the topics are complete."""
-        saved, kept = self._saved or (None, 0)
+        saved, kept = self.saved or (None, 0)
         saved = saved and decode_checkpoint(saved)
         del self.labels[kept:], self.probabilities[kept:]
         settings, topics = self.settings, (self.impressions, self.clicks)
@@ -168,7 +176,10 @@ class World:
         raise AssertionError(f"training stalls at {self.join.frontier_ms - T0}: {self.join.review}")
 
     def checkpoint(self):
-        self._saved = CHECKPOINT.pack(self.learner.checkpoint(self.feeder.place())), len(self.labels)
+        self.saved = (
+            CHECKPOINT.pack(self.learner.checkpoint(self.feeder.place(self.settings))),
+            len(self.labels),
+        )
 
     def assert_books_balance(self):
         join = self.join

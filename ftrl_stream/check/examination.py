@@ -20,8 +20,8 @@ from ftrl_stream.events import BEGINNING, Array, Reason
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.kafka.clients import Cluster, MissingTopicError
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.training.intake import Intake
-from ftrl_stream.training.seeking import offsets_before
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.seeking import offsets_before
 
 GLIMPSE_RECORDS = 5000
 IMPRESSION_RECORDS = 150_000

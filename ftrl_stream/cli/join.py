@@ -17,7 +17,7 @@ def join(settings: Settings) -> None:
 
     from ftrl_stream.kafka.clients import Cluster
     from ftrl_stream.monitoring.worker_metrics import WorkerMetrics
-    from ftrl_stream.training.worker import run_worker
+    from ftrl_stream.workers.worker import run_worker
 
     metrics = WorkerMetrics()
     metrics.serve(settings.metrics.listen)

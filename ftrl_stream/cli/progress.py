@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ftrl_stream.training.meter import Meter
+from ftrl_stream.replay.meter import Meter
 
 if TYPE_CHECKING:
     from rich.table import Table

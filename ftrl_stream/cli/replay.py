@@ -63,10 +63,10 @@ def replay(
         raise click.UsageError("--labels-out holds one model's probabilities, so it cannot go with --sweep.")
 
     from ftrl_stream.cli.progress import watched
-    from ftrl_stream.training import replay as replaying
-    from ftrl_stream.training.history import Source
-    from ftrl_stream.training.outputs import Outputs
-    from ftrl_stream.training.sweep import variants_of
+    from ftrl_stream.replay import run as replaying
+    from ftrl_stream.replay.history import Source
+    from ftrl_stream.replay.outputs import Outputs
+    from ftrl_stream.replay.sweep import variants_of
 
     source = Source(impressions, clicks, labelled, label_field, span_of(start_ms, until_ms))
     variants, outputs = variants_of(settings, sweep), Outputs(save, labels_out, report, publish)

@@ -10,8 +10,8 @@ from ftrl_stream.cli.options import TIME
 
 if TYPE_CHECKING:
     from ftrl_stream.join.core import Span
+    from ftrl_stream.replay.run import Result
     from ftrl_stream.training.learner import Summary
-    from ftrl_stream.training.replay import Result
 
 _RANKED = ("normalized_entropy", "logloss", "auc", "calibration", "positives", "nonzero_weights")
 

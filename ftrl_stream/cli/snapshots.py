@@ -92,6 +92,7 @@ def list_versions(settings: Settings, checkpoints: bool, as_json: bool) -> None:
 @with_settings
 def export(settings: Settings, file: Path, target: "Target | None") -> None:
     """Write a snapshot to FILE, for `predict --model` and `serve --model`."""
+    from ftrl_stream.formats.codec import write_whole
     from ftrl_stream.formats.snapshot import encode_snapshot
     from ftrl_stream.kafka.clients import Cluster
     from ftrl_stream.kafka.snapshots import newest_snapshot
@@ -100,7 +101,7 @@ def export(settings: Settings, file: Path, target: "Target | None") -> None:
         published = _history(settings).find(target)
     else:
         published = newest_snapshot(Cluster(settings.kafka), settings.model.name)
-    file.write_bytes(encode_snapshot(published.snapshot))
+    write_whole(file, encode_snapshot(published.snapshot))
     click.echo(f"Wrote {_summary(published)} to {file}.")
 
 

@@ -1,18 +1,18 @@
 """What training needs to go on. A saved model is a checkpoint in a file."""
 
-import os
 from pathlib import Path
 
 from msgspec import Struct
 
 from ftrl_stream.config import (
+    ClickSettings,
     FeatureSpec,
+    ImpressionSettings,
     JoinSettings,
     ModelSettings,
-    StreamSettings,
 )
 from ftrl_stream.errors import CorruptError
-from ftrl_stream.formats.codec import Envelope
+from ftrl_stream.formats.codec import Envelope, write_whole
 from ftrl_stream.join.core import JoinState
 from ftrl_stream.join.trail import Position
 from ftrl_stream.model.ftrl import FtrlState
@@ -30,8 +30,8 @@ class TopicPosition(Struct):
 class Place(Struct):
     """Where in the streams the model stands. One that was learned from files has no positions."""
 
-    impressions: StreamSettings
-    clicks: StreamSettings
+    impressions: ImpressionSettings
+    clicks: ClickSettings
     settings: JoinSettings
     join: JoinState
     positions: tuple[TopicPosition, TopicPosition] | None  # of the impressions and of the clicks
@@ -78,10 +78,4 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    """A crash leaves the old file or the new one, and never half of either."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
-    with draft.open("wb") as file:
-        file.write(CHECKPOINT.pack(checkpoint))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, CHECKPOINT.pack(checkpoint))

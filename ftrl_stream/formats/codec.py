@@ -6,7 +6,9 @@ An array is a MessagePack pair: its NumPy type string, such as "<f4", and its by
 """
 
 import hashlib
+import os
 import struct
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -54,6 +56,16 @@ class Envelope(NamedTuple):
             return msgspec.msgpack.decode(body, type=content_type, dec_hook=_decode_array)
         except (zstandard.ZstdError, ValueError, RecursionError) as error:
             raise CorruptError(f"The {self.name} cannot be read: {error}.") from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A crash leaves the old file or the new one, and never half of either."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 def _encode_array(array: Array) -> tuple[str, memoryview]:

@@ -1,6 +1,6 @@
 """What replicas serve."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,15 @@ class Weights(NamedTuple):
 
     slots: NDArray[np.uint32]
     values: NDArray[np.float32]
+
+
+class WeightSource(Protocol):
+    """Something that knows each token's weight."""
+
+    @property
+    def bias(self) -> float: ...
+
+    def look_up(self, hashes: NDArray[np.int32], count: int, weights: NDArray[np.float64]) -> None: ...
 
 
 class Snapshot(NamedTuple):

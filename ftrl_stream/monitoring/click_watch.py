@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ftrl_stream.events import Array
-from ftrl_stream.monitoring.sampling import Sample, Weigher
+from ftrl_stream.model.snapshot import WeightSource
+from ftrl_stream.monitoring.sampling import Sample
 from ftrl_stream.monitoring.slices import Slices
 
 # A stage has at least this much event time, and this many clicks.
@@ -32,14 +33,14 @@ _TINY = 1e-300
 
 @dataclass
 class _Frozen:
-    weigher: Weigher
+    weigher: WeightSource
     at_ms: int
     factors: Array  # for each line, what its expectations are multiplied by
     stages: int = 0
 
 
 class ClickWatch:
-    def __init__(self, slices: Slices, signed: bool, freeze: Callable[[], Weigher]) -> None:
+    def __init__(self, slices: Slices, signed: bool, freeze: Callable[[], WeightSource]) -> None:
         self._slices, self._signed, self._freeze = slices, signed, freeze
         # For each line: clicks seen, clicks expected, and the variance of their difference.
         self.totals = np.zeros((slices.line_count, 3))

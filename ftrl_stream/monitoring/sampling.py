@@ -1,22 +1,15 @@
 """Sums by slice, from all positives and a sample of the rest. Scoring all would slow learning by half."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ftrl_stream.events import Array, Events
 from ftrl_stream.jit import kernel
 from ftrl_stream.model.slots import probability_of, x_of
+from ftrl_stream.model.snapshot import WeightSource
 from ftrl_stream.monitoring.slices import Lookup, find_lines
-
-
-class Weigher(Protocol):
-    """The weights of a model that no longer learns."""
-
-    bias: float
-
-    def look_up(self, hashes: Array, count: int, weights: Array) -> None: ...
 
 
 class Sample(NamedTuple):
@@ -25,7 +18,7 @@ class Sample(NamedTuple):
     hashes: Array  # their tokens, one after the other
     weights: tuple[float, float]  # how many a sampled negative and a sampled positive stand for
 
-    def add_expected(self, weigher: Weigher, signed: bool, lookup: Lookup, sums: Array) -> None:
+    def add_expected(self, weigher: WeightSource, signed: bool, lookup: Lookup, sums: Array) -> None:
         """Add to each line the clicks that `weigher` expects, and the variance of those seen less these."""
         examples, token_weights = self.examples, np.empty(len(self.hashes))
         weigher.look_up(self.hashes, len(self.hashes), token_weights)

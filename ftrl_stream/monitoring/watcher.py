@@ -7,9 +7,10 @@ import numpy as np
 from ftrl_stream.config import Settings
 from ftrl_stream.events import Array, Events, Messages
 from ftrl_stream.model.quality import Quality
+from ftrl_stream.model.snapshot import WeightSource
 from ftrl_stream.monitoring.click_watch import ClickWatch
 from ftrl_stream.monitoring.exposition import Values
-from ftrl_stream.monitoring.sampling import Weigher, add_quality
+from ftrl_stream.monitoring.sampling import add_quality
 from ftrl_stream.monitoring.slices import Slices
 
 # So many examples are sampled for each second of event time, but no less than this share.
@@ -30,7 +31,7 @@ class Watcher:
         self,
         settings: Settings,
         quality: Quality,
-        freeze: Callable[[], Weigher],
+        freeze: Callable[[], WeightSource],
         recent: Callable[[], list[Messages]],
     ) -> None:
         """`quality` is the learner's, `freeze` copies its weights, and `recent` gives raw impressions."""

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,17 +13,10 @@ from ftrl_stream.events import Array, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.jit import direct, kernel
 from ftrl_stream.model.slots import probability_of, with_late_clicks, x_of
-from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.model.snapshot import Snapshot, WeightSource
 from ftrl_stream.serving.field_means import CROSS, Means
 from ftrl_stream.serving.instances import CAUSES, InstanceError
 from ftrl_stream.serving.weight_table import WeightTable
-
-
-class WeightSource(Protocol):
-    @property
-    def bias(self) -> float: ...
-
-    def look_up(self, hashes: Array, count: int, weights: Array) -> None: ...
 
 
 class Scores(NamedTuple):

@@ -1,1 +1,1 @@
-"""The one pipeline behind train, replay and demo."""
+"""The learner, and the trainer that runs it for good."""

@@ -14,12 +14,12 @@ from ftrl_stream.join.progress import Flow
 from ftrl_stream.kafka.election import Seat
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
-from ftrl_stream.training.ahead import Aside
+from ftrl_stream.reading.ahead import Aside
+from ftrl_stream.reading.topics import TopicFeeder
 from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner
 from ftrl_stream.training.publishing import Edition, Publisher
 from ftrl_stream.training.reporting import Reporter
-from ftrl_stream.training.topics import TopicFeeder
 
 _REPORT_EVERY_S = 0.5
 _LAST_WORDS_S = 20.0
@@ -48,7 +48,7 @@ class Term:
         learner: Learner,
         metrics: TrainerMetrics,
     ) -> None:
-        self._seat, self._learner = seat, learner
+        self._settings, self._seat, self._learner = settings, seat, learner
         self._feeder, self._intakes = feeder, feeder.intakes
         self._reporter = Reporter(settings, feeder.join, learner, lambda: feeder.intakes[0].recent, metrics)
         # The learner is one step behind the join. Whatever reads its state must let it finish first.
@@ -97,7 +97,7 @@ class Term:
         checkpoint = self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
             self._learning.finish()
-            state = self._learner.checkpoint(self._feeder.place() if checkpoint else None)
+            state = self._learner.checkpoint(self._feeder.place(self._settings) if checkpoint else None)
             if not checkpoint:
                 state.late_share = join.measure_late_share()
             offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent

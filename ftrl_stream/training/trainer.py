@@ -16,11 +16,11 @@ from ftrl_stream.kafka.topics import prepare_topics
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.slices import check_slices
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
-from ftrl_stream.training.intake import joined_intakes
+from ftrl_stream.reading.intake import joined_intakes
+from ftrl_stream.reading.resuming import check_settings
+from ftrl_stream.reading.topics import Topics
 from ftrl_stream.training.learner import Learner, Observer, Summary
-from ftrl_stream.training.resuming import check_settings
 from ftrl_stream.training.term import Term
-from ftrl_stream.training.topics import Topics
 
 
 class Origin(NamedTuple):

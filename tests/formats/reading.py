@@ -7,7 +7,7 @@ import json
 from ftrl_stream.config import parse_settings
 from ftrl_stream.formats.files import read_file
 from ftrl_stream.formats.malformed import why_malformed
-from ftrl_stream.training.intake import Intake
+from ftrl_stream.reading.intake import Intake
 
 
 def as_json(events):

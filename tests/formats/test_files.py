@@ -21,9 +21,9 @@ from ftrl_stream.events import Events, Reason
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES
 from ftrl_stream.formats.finding import find_files
 from ftrl_stream.join.core import Join, Span
-from ftrl_stream.training.feeder import Feeder
-from ftrl_stream.training.files import SortedStream, scan_files
-from ftrl_stream.training.intake import joined_intakes
+from ftrl_stream.reading.feeder import Feeder
+from ftrl_stream.reading.files import SortedStream, scan_files
+from ftrl_stream.reading.intake import joined_intakes
 from tests.formats.reading import as_csv, as_json, labelled_intake, rows, rows_by_line
 from tests.world import T0, traffic
 

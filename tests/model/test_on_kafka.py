@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.commands import Site, replay_files, run, until
-from tests.training.test_train import after, before
-from tests.world import traffic
+from tests.world import after, before, traffic
 
 EVERYTHING = {
     "join.horizon": "6s",

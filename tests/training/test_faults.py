@@ -10,8 +10,8 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from tests.commands import replay_files, until, wait_for
-from tests.training.test_train import CLICKS, IMPRESSIONS, after, before
-from tests.world import T0, traffic
+from tests.training.test_train import CLICKS, IMPRESSIONS
+from tests.world import T0, after, before, traffic
 
 
 def leader_of(trainers):

@@ -28,7 +28,7 @@ ADDITIONS = {
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     """Small streams then have partitions paused, and batches scanned aside, as large ones do."""
-    monkeypatch.setattr("ftrl_stream.training.sources.SCANNED_ASIDE_FROM", 30)
+    monkeypatch.setattr("ftrl_stream.reading.sources.SCANNED_ASIDE_FROM", 30)
     monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS", 100)
     monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS_OF_ONE", 40)
 

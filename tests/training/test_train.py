@@ -11,17 +11,9 @@ from ftrl_stream.config import parse_settings
 from tests import reference
 from tests.broker import free_port
 from tests.commands import QUICK, replay_files, run, until, wait_for
-from tests.world import T0, click, impression, traffic
+from tests.world import T0, after, before, click, impression, traffic
 
 IMPRESSIONS, CLICKS = traffic(0, 3000)
-
-
-def before(events, at_ms):
-    return [event for event in events if event["timestamp"] < T0 + at_ms]
-
-
-def after(events, at_ms):
-    return events[len(before(events, at_ms)) :]
 
 
 def test_files_topics_and_live_traffic_give_one_model(new_site, tmp_path):

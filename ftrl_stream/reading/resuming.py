@@ -59,7 +59,7 @@ def check_positions(topic: TopicLog, saved: TopicPosition, needs_rereading: bool
 def _changes(before: msgspec.Struct, now: msgspec.Struct) -> Iterator[tuple[str, str, str]]:
     for field in msgspec.structs.fields(before):
         old, new = getattr(before, field.name), getattr(now, field.name)
-        if old != new:
+        if set(old) != set(new) if field.name == "include" else old != new:
             unit = "ms" if field.name.endswith("_ms") else ""
             old_text, new_text = (msgspec.json.encode(value).decode() + unit for value in (old, new))
             yield field.encode_name, old_text, new_text

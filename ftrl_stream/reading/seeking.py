@@ -14,7 +14,7 @@ from ftrl_stream.events import BEGINNING, END, Messages, Reason
 from ftrl_stream.join.clock import STAMPS
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.logs import log
-from ftrl_stream.training.intake import Intake
+from ftrl_stream.reading.intake import Intake
 
 _CLOSE_ENOUGH_RECORDS = 50
 _WATCH_S = 1.0

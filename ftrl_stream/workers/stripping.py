@@ -15,10 +15,10 @@ from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.progress import Flow
 from ftrl_stream.join.trail import lead_ms
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.training.intake import Intake
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.seeking import offsets_before
+from ftrl_stream.reading.topic_stream import Reading, TopicStream
 from ftrl_stream.training.learner import is_sampled
-from ftrl_stream.training.seeking import offsets_before
-from ftrl_stream.training.topic_stream import Reading, TopicStream
 
 
 class Stripper:

@@ -15,9 +15,9 @@ from ftrl_stream.cli import main
 from ftrl_stream.config import parse_settings
 from ftrl_stream.events import Events
 from ftrl_stream.formats.checkpoint import load_checkpoint
-from ftrl_stream.training import sweep
-from ftrl_stream.training.meter import Stage
-from ftrl_stream.training.shelf import Shelf
+from ftrl_stream.reading.shelf import Shelf
+from ftrl_stream.replay import sweep
+from ftrl_stream.replay.meter import Stage
 from tests.commands import COMMAND, QUICK, flags, wait_for, write_lines
 from tests.world import traffic
 

@@ -16,12 +16,12 @@ from ftrl_stream.join.trail import Position, lead_ms
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.log import TopicLog, look_period_s
 from ftrl_stream.logs import log
-from ftrl_stream.training.blocks import Blocks
-from ftrl_stream.training.feeder import SPARE_RECORDS, Feeder
-from ftrl_stream.training.intake import Intake
-from ftrl_stream.training.resuming import PlaceLost, check_positions
-from ftrl_stream.training.seeking import Head, final_ends, go_back, head_of, offsets_before
-from ftrl_stream.training.topic_stream import ImpressionStream, Reading, Reject, TopicStream
+from ftrl_stream.reading.blocks import Blocks
+from ftrl_stream.reading.feeder import SPARE_RECORDS, Feeder
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.resuming import PlaceLost, check_positions
+from ftrl_stream.reading.seeking import Head, final_ends, go_back, head_of, offsets_before
+from ftrl_stream.reading.topic_stream import ImpressionStream, Reading, Reject, TopicStream
 
 Positions = Sequence[Mapping[int, Position]]
 
@@ -45,13 +45,14 @@ class TopicFeeder(Feeder):
         super().__init__(join, *self._topics, spare)
         join.recall(self._topics[0].restore_early(positions[0]))
 
-    def place(self) -> Place:
+    def place(self, settings: Settings) -> Place:
         impressions, clicks = (
             TopicPosition(reading.log.topic_id, stream.positions())
             for reading, stream in zip(self._readings, self._topics, strict=True)
         )
-        streams = [intake.stream for intake in self.intakes]
-        return Place(streams[0], streams[1], self.join.settings, self.join.state(), (impressions, clicks))
+        return Place(
+            settings.impressions, settings.clicks, settings.join, self.join.state(), (impressions, clicks)
+        )
 
     def read_offsets(self) -> dict[tuple[str, int], int]:
         """How far each partition has been read. Where the streams share a topic, the impressions count."""

@@ -1,5 +1,5 @@
 from ftrl_stream.config import Settings
-from ftrl_stream.training.sweep import variants_of
+from ftrl_stream.replay.sweep import variants_of
 
 
 def test_keys_that_need_each_other_can_be_swept_together():

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TypeVar
 
 from ftrl_stream.events import Events
-from ftrl_stream.training.ahead import WORKERS, map_ahead
+from ftrl_stream.reading.ahead import WORKERS, map_ahead
+from ftrl_stream.reading.shelf import Shelf, Ticket
+from ftrl_stream.replay.meter import Meter
 from ftrl_stream.training.learner import Learner
-from ftrl_stream.training.meter import Meter
-from ftrl_stream.training.shelf import Shelf, Ticket
 
 Result = TypeVar("Result")
 

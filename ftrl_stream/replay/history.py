@@ -14,13 +14,13 @@ from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.logs import log
+from ftrl_stream.reading.feeder import Feeder
+from ftrl_stream.reading.files import SortedStream, scan_files
+from ftrl_stream.reading.intake import Intake, joined_intakes
+from ftrl_stream.reading.topics import Topics
+from ftrl_stream.replay.meter import Meter
 from ftrl_stream.training.coins import toss_coins
-from ftrl_stream.training.feeder import Feeder
-from ftrl_stream.training.files import SortedStream, scan_files
-from ftrl_stream.training.intake import Intake, joined_intakes
 from ftrl_stream.training.learner import Drops
-from ftrl_stream.training.meter import Meter
-from ftrl_stream.training.topics import Topics
 
 
 class Source(NamedTuple):
@@ -81,13 +81,15 @@ class _Joined:
         self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
 
     def _from_topics(self) -> Iterator[Events]:
+        cluster = Cluster(self._settings.kafka)
+        cluster.stop = self._meter.stop
         with (
-            closing(Topics(Cluster(self._settings.kafka), self._settings, self.intakes)) as topics,
+            closing(Topics(cluster, self._settings, self.intakes)) as topics,
             closing(topics.replay(self._source.span)) as feeder,
         ):
             first = sum(partition.next_offset for partition in feeder.impressions.partitions)
             yield from self._feed(feeder, lambda: _share_of_offsets(feeder, first))
-            self.place = feeder.place()
+            self.place = feeder.place(self._settings)
 
     def _feed(self, feeder: Feeder, share_read: Callable[[], float]) -> Iterator[Events]:
         join, stage, first_ms = feeder.join, self._meter.begin("learning"), BEGINNING

@@ -13,9 +13,9 @@ from ftrl_stream.join.clock import Clock, drop_late
 from ftrl_stream.join.partitions import Partition, far_ahead
 from ftrl_stream.join.progress import Flow, Reach
 from ftrl_stream.join.trail import Position, Trail
-from ftrl_stream.training.feeder import Arrivals
-from ftrl_stream.training.intake import Intake
-from ftrl_stream.training.sources import Log, Scanned, ScanningSource, Source
+from ftrl_stream.reading.feeder import Arrivals
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.sources import Log, Scanned, ScanningSource, Source
 
 # Takes a topic, a partition, an offset and a reason. Returns False when it wants no more for now.
 Reject = Callable[[str, int, int, str], bool]

@@ -14,10 +14,10 @@ from ftrl_stream.formats.finding import name_of
 from ftrl_stream.join.partitions import Partition
 from ftrl_stream.join.progress import Flow, Reach
 from ftrl_stream.logs import log
-from ftrl_stream.training.ahead import map_ahead
-from ftrl_stream.training.feeder import Arrivals
-from ftrl_stream.training.intake import Intake
-from ftrl_stream.training.shelf import MEMORY_BYTES, Shelf, Ticket
+from ftrl_stream.reading.ahead import map_ahead
+from ftrl_stream.reading.feeder import Arrivals
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.shelf import MEMORY_BYTES, Shelf, Ticket
 
 _RUN_BYTES = 192 * 2**20
 _PIECE_ROWS = 8192

@@ -8,8 +8,7 @@ import time
 import pytest
 
 from tests.commands import until, wait_for
-from tests.training.test_train import after, before
-from tests.world import traffic
+from tests.world import after, before, traffic
 
 DISTRIBUTED = {"join__distributed": "true"}
 SAMPLED = {"model__keep_negatives": 0.1}

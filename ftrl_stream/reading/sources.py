@@ -11,8 +11,8 @@ from ftrl_stream.events import Array, Events
 from ftrl_stream.join.clock import drop_future
 from ftrl_stream.kafka.log import Look
 from ftrl_stream.kafka.reader import Records
-from ftrl_stream.training.ahead import Aside
-from ftrl_stream.training.intake import Intake
+from ftrl_stream.reading.ahead import Aside
+from ftrl_stream.reading.intake import Intake
 
 SCANNED_ASIDE_FROM = 1000  # records. For fewer, waking a thread costs more than it saves.
 

@@ -9,7 +9,7 @@ import numpy as np
 from ftrl_stream.config import FeatureSpec, Settings, StreamSettings
 from ftrl_stream.events import Events, Messages
 from ftrl_stream.features.scanner import Scanner
-from ftrl_stream.training.explaining import Explainer
+from ftrl_stream.reading.explaining import Explainer
 
 _RECENT_EVENTS = 10_000
 _RECENT_BYTES = 32 * 2**20

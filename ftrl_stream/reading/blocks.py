@@ -13,15 +13,16 @@ from contextlib import closing
 import numpy as np
 
 from ftrl_stream.config import Settings, StreamSettings
+from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Messages
 from ftrl_stream.formats.blocks import Block, decode_block, events_of, fingerprint_of
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.crew import examples_topic, prepare_examples
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.logs import log
-from ftrl_stream.training.intake import Intake
-from ftrl_stream.training.seeking import bisect
-from ftrl_stream.training.sources import NOTHING, Scanned, Source
+from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.seeking import bisect
+from ftrl_stream.reading.sources import NOTHING, Scanned, Source
 
 _BLOCKS_AT_ONCE = 16
 _SAMPLE_EVERY_S = 60.0
@@ -40,6 +41,12 @@ class Blocks:
 
     def open(self, direct: Source) -> Source:
         return _BlockSource(self, direct)
+
+    def partitions(self) -> set[int]:
+        try:
+            return set(self.log.look().ends)
+        except FtrlError:
+            raise FtrlError(f'"{self.log.topic}" was re-created. Nothing is lost: start again.') from None
 
     def decode(self, messages: Messages, index: int) -> Block:
         data, starts, ends = messages.values
@@ -118,7 +125,7 @@ class _BlockSource:
 
     def _follow(self) -> None:
         # An added partition has no blocks until a worker has made room for them.
-        new = (self._wanted.keys() - self._following) & self._blocks.log.look().ends.keys()
+        new = self._blocks.partitions() & (self._wanted.keys() - self._following)
         if unknown := new - self._next_block.keys():
             found = self._blocks.find({number: self._wanted[number] for number in unknown})
             self._next_block |= {number: found[number] for number in unknown}

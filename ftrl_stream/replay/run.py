@@ -15,15 +15,15 @@ from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.election import Deposed, Seat
 from ftrl_stream.kafka.topics import prepare_topics
 from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.replay.cohort import Cohort
+from ftrl_stream.replay.history import History, Source, open_history
+from ftrl_stream.replay.meter import Meter
+from ftrl_stream.replay.outputs import Outputs, write_labels
+from ftrl_stream.replay.sweep import Variant, reads_of
 from ftrl_stream.report.curve import Curve
-from ftrl_stream.training.cohort import Cohort
 from ftrl_stream.training.gate import Gate, objection_to
-from ftrl_stream.training.history import History, Source, open_history
 from ftrl_stream.training.learner import Learner, Observer, Summary
-from ftrl_stream.training.meter import Meter
-from ftrl_stream.training.outputs import Outputs, write_labels
 from ftrl_stream.training.publishing import finish_snapshot
-from ftrl_stream.training.sweep import Variant, reads_of
 
 
 class Result(NamedTuple):

@@ -17,9 +17,9 @@ from ftrl_stream.kafka.log import TopicLog, look_period_s
 from ftrl_stream.kafka.membership import Deposed
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.worker_metrics import WorkerMetrics
-from ftrl_stream.training.intake import joined_intakes
-from ftrl_stream.training.stripping import Stripper
-from ftrl_stream.training.topic_stream import Reading, Stretch, TopicStream
+from ftrl_stream.reading.intake import joined_intakes
+from ftrl_stream.reading.topic_stream import Reading, Stretch, TopicStream
+from ftrl_stream.workers.stripping import Stripper
 
 _COMMIT_EVERY_S = 0.25
 _COMMIT_BYTES = 16 * 2**20

@@ -1,0 +1,1 @@
+"""Brings topics and files to the join, in step with each other."""

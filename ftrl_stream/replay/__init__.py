@@ -1,0 +1,1 @@
+"""Training on history: ranges, sweeps and epochs."""

@@ -1,0 +1,1 @@
+"""Scale-out workers, which read and hash impressions for one learner."""

@@ -1,1 +1,0 @@
-from tests.training.conftest import new_site, site  # noqa: F401
