@@ -192,14 +192,14 @@ class Join:
         return screened
 
     def dropped(self) -> dict[str, dict[str, int]]:
-        """The drops within the span, for when it is finished: a click that has not matched never will."""
+        """The drops within the span. Once it is finished, a click that has not matched never will."""
         beyond = self._drops_since(self.span.until_ms)
         impressions = Counter(self.impressions.dropped) - beyond[0].by_reason()
         clicks = Counter(self.clicks.dropped) - beyond[1].by_reason()
         table = self.click_table.clicks
-        clicks["unmatched"] += int(
-            np.count_nonzero(~table["counted"] & (table["turn_ms"] < self.span.until_ms))
-        )
+        if self.finished:
+            waiting = ~table["counted"] & (table["turn_ms"] < self.span.until_ms)
+            clicks["unmatched"] += int(np.count_nonzero(waiting))
         return {"impressions": dict(impressions), "clicks": dict(+clicks)}
 
     def _enter(self, rows: Array, books: Books, recent_drops: RecentDrops) -> tuple[Array, Array]:

@@ -95,9 +95,10 @@ class Topics:
                     check_positions(source.log, saved, needs_rereading=place.join.pending > 0)
                     for source, saved in zip(self._inputs, place.positions, strict=True)
                 ]
-                return TopicFeeder(
-                    Join.resume(self._settings, span.until_ms, place.join), readings, positions
-                )
+                # What the join holds was read by the old settings. Under new ones, it is read anew.
+                if [place.impressions, place.clicks] == [source.intake.stream for source in self._inputs]:
+                    join = Join.resume(self._settings, span.until_ms, place.join)
+                    return TopicFeeder(join, readings, positions)
             except PlaceLost:
                 if not by_time:
                     raise

@@ -102,8 +102,7 @@ class _Joined:
         self.span, self.delays = join.span, join.click_table.delays
         if (late_share := join.measure_late_share()) is not None:
             log.info("measured the clicks that come after the window", share=round(late_share, 4))
-        so_far = {"impressions": join.impressions.dropped, "clicks": join.clicks.dropped}
-        self.dropped = join.dropped() if join.finished else so_far
+        self.dropped = join.dropped()
 
 
 def _share_of_offsets(feeder: Feeder, first: int) -> float:

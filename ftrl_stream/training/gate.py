@@ -12,6 +12,11 @@ RECENT_POSITIVES = 200
 WORST_NORMALIZED_ENTROPY = 1.15
 
 NO_POSITIVE, NOT_FINITE, HIGH_LOGLOSS = REASONS = ("no_positive", "not_finite", "high_logloss")
+HINTS = {
+    NO_POSITIVE: "no click has matched yet; if this lasts, run `ftrl-stream check`",
+    NOT_FINITE: "look at the numeric fields, then resume from an earlier checkpoint",
+    HIGH_LOGLOSS: "the traffic or its labels have changed, or model.alpha is too high",
+}
 
 
 class Gate:

@@ -12,7 +12,7 @@ from ftrl_stream.logs import log
 from ftrl_stream.model.snapshot import Snapshot
 from ftrl_stream.monitoring.status import PublishingStatus
 from ftrl_stream.serving.field_means import field_means
-from ftrl_stream.training.gate import objection_to
+from ftrl_stream.training.gate import HINTS, objection_to
 
 
 class Edition(NamedTuple):
@@ -71,7 +71,11 @@ class Publisher:
         if objection:
             status.withheld[objection] += 1
             if objection != was_withheld:
-                log.warning("snapshots are withheld; replicas keep what they have", reason=objection)
+                log.warning(
+                    "snapshots are withheld; replicas keep what they have",
+                    reason=objection,
+                    hint=HINTS[objection],
+                )
             return
         if was_withheld:
             log.info("snapshots are published again")

@@ -171,3 +171,11 @@ def test_garbage_that_an_earlier_run_read_past_the_end_is_not_counted():
     world.finish(until_ms=2000)
     world.checkpoint()
     assert world.finish(until_ms=5000) == replayed(impressions, clicks, 5000, **settings)[1]
+
+
+def test_a_click_that_waits_for_its_window_is_not_unmatched():
+    world = World()
+    world.impressions.write([impression("a", 0)])
+    world.clicks.write([click("a", 5)])
+    assert world.start().run(10).join.pending_clicks == 1
+    assert world.join.dropped() == {"impressions": {}, "clicks": {}}

@@ -155,3 +155,10 @@ def test_a_change_of_the_features_is_refused_and_other_changes_take_effect(site)
     second = trainer.finish()
     assert (first["nonzero_weights"] > 0, second["nonzero_weights"], second["examples"]) == (True, 0, 2000)
     assert "model.l1" in trainer.log and "join.window" in trainer.log
+
+
+def test_a_corrected_id_field_also_holds_for_the_clicks_that_were_read_ahead(site, tmp_path):
+    site.produce(IMPRESSIONS, [event | {"other": "x"} for event in CLICKS])
+    assert site.train(*until(10_000), clicks__id_field="other")["positives"] == 0
+    expected = replay_files(tmp_path, IMPRESSIONS, CLICKS, "--from", T0 + 10_000, *until(20_000))
+    assert site.train(*until(20_000))["positives"] == expected["positives"]
