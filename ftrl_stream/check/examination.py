@@ -11,6 +11,7 @@ from ftrl_stream.check.columns import Labelled
 from ftrl_stream.check.crosses import propose_crosses
 from ftrl_stream.check.fields import LEAST_OF_EACH_LABEL, check_fields
 from ftrl_stream.check.matching import SECTIONS, Side, check_delays, check_ids, label
+from ftrl_stream.check.names import check_names
 from ftrl_stream.check.sampling import Sample, Sampler
 from ftrl_stream.check.streams import check_order, check_readable, check_times, compare_units
 from ftrl_stream.check.values import values_by_field
@@ -78,6 +79,7 @@ def _check_events(advice: Advice, impression_topic: Sampler, click_topic: Sample
         check_times(advice, section, sample, values[-1])
     compare_units(advice, values)
     sample = _sample_impressions(advice.settings, impression_topic, glimpse, click_sample)
+    check_names(advice, sample.messages)
     sides = Side(sample, list(values[0])), Side(click_sample, list(values[1]))
     check_ids(advice, sides)
     impressions, clicks = sides[0].rows(advice.settings.impressions), sides[1].rows(advice.settings.clicks)

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ftrl_stream.config import StreamSettings
+from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import BEGINNING, END, Array, Messages, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.join.clock import STAMPS
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.kafka.reader import BATCH_RECORDS, Records
 
+_FIRST_RECORD_S = 30
 _READ_S = 2.5
 _READ_BYTES = 96 * 2**20
 
@@ -57,7 +59,7 @@ class Sampler:
     def read(self, most: int, firsts: dict[int, int] | None = None) -> Sample:
         """The newest records, or those from `firsts` on if that is earlier. Raises `FtrlError`.
 
-        Blocks for up to 2.5 s.
+        Blocks for up to 30 s for the first record, and 2.5 s from then on.
         """
         newest = {
             number: self._ends[number] - size for number, size in self._shares(self._starts, most).items()
@@ -87,18 +89,26 @@ class Sampler:
     def _fetch(self, firsts: dict[int, int], stops: dict[int, int]) -> tuple[list[Records], set[int]]:
         waiting = {number for number, stop in stops.items() if stop > firsts[number]}
         batches: list[Records] = []
-        free_bytes, deadline_s = _READ_BYTES, time.monotonic() + _READ_S
+        free_bytes, deadline_s = _READ_BYTES, time.monotonic() + _FIRST_RECORD_S
+        has_begun = False
         with closing(self.topic.reader()) as reader:
             reader.add({number: firsts[number] for number in waiting})
             while not batches or (waiting and free_bytes > 0 and time.monotonic() < deadline_s):
                 batches.append(batch := reader.read(wait=True, most=BATCH_RECORDS))
                 if reader.outage:
                     raise reader.outage
+                if len(batch.offsets) and not has_begun:
+                    has_begun, deadline_s = True, time.monotonic() + _READ_S
                 free_bytes -= len(batch.messages.values.data)
                 reached = dict(zip(batch.partitions.tolist(), batch.offsets.tolist(), strict=True))
                 done = {number for number, offset in reached.items() if offset + 1 >= stops[number]}
                 reader.remove(done := waiting & {*done, *batch.exhausted_at})
                 waiting -= done
+        if waiting and not has_begun:
+            raise FtrlError(
+                f'The topic "{self.topic.topic}" holds about {self.records:,} records, but none came within '
+                f"{_FIRST_RECORD_S} s.\nCheck the brokers' load and the fetch settings in [kafka.client]."
+            )
         return batches, waiting
 
 

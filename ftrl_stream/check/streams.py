@@ -26,9 +26,7 @@ def check_readable(advice: Advice, section: str, sample: Sample) -> None:
     rows = Scanner(None, stream, needs_id_and_time=False).scan(sample.messages).rows
     reasons = Counter(map(Reason, rows["reason"].tolist()))
     if not len(rows):
-        raise Stuck(
-            f'The topic "{stream.topic}" gave no {section}.\nCheck {section}.topic, and its producer.'
-        )
+        raise Stuck(f'The topic "{stream.topic}" is empty.\nCheck {section}.topic, and its producer.')
     for reason in sorted(reasons.keys() - {Reason.NONE, Reason.FILTERED}):
         text = f"{reasons[reason] / len(rows):.1%} of the {section} are dropped as {reason.name.lower()}."
         if reason is Reason.MALFORMED:

@@ -42,6 +42,12 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
+def settings_files() -> list[Path]:
+    """The running command's `-c` file, if it has one. No output may overwrite it."""
+    config = click.get_current_context().params["config"]
+    return [config] if config else []
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Add `-c` and `--set`, and call `command` with the loaded `Settings` as its first argument."""
 

@@ -1,10 +1,11 @@
 """`ftrl-stream replay`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
 
-from ftrl_stream.cli.options import OUTPUT_FILE, json_option, with_settings
+from ftrl_stream.cli.options import OUTPUT_FILE, json_option, settings_files, with_settings
 from ftrl_stream.cli.results import print_ranking, print_summary, span_of, span_options
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError
@@ -20,10 +21,28 @@ def _expand(_context: click.Context, _option: click.Parameter, patterns: tuple[s
     return paths
 
 
-@click.command()
-@click.option("--impressions", multiple=True, callback=_expand, metavar="FILE", help="Path, glob or folder.")
-@click.option("--clicks", multiple=True, callback=_expand, metavar="FILE", help="Path, glob or folder.")
-@click.option("--labelled", multiple=True, callback=_expand, metavar="FILE", help="Rows with their label.")
+class _TakesManyFiles(click.Command):
+    """Reads `--clicks a b`, as a shell's glob gives it, as `--clicks a --clicks b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        option = ""
+        for word in args:
+            if word.startswith("-") and word != "-":
+                option = word.partition("=")[0]
+            elif option in ("--impressions", "--clicks", "--labelled") and spread[-1] != option:
+                spread.append(option)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+_files_option = partial(click.option, multiple=True, callback=_expand, metavar="FILE...")
+
+
+@click.command(cls=_TakesManyFiles)
+@_files_option("--impressions", help="Paths, globs or folders.")
+@_files_option("--clicks", help="Paths, globs or folders.")
+@_files_option("--labelled", help="Rows with their label.")
 @click.option("--label-field", default="click", show_default=True, help="The label of --labelled rows.")
 @span_options
 @click.option("--save", type=OUTPUT_FILE, help="Write the model to this file.")
@@ -70,8 +89,7 @@ def replay(
 
     source = Source(impressions, clicks, labelled, label_field, span_of(start_ms, until_ms))
     variants, outputs = variants_of(settings, sweep), Outputs(save, labels_out, report, publish)
-    config = click.get_current_context().params["config"]
-    outputs.check([*source.paths, *([config] if config else [])])
+    outputs.check([*source.paths, *settings_files()])
     with watched() as meter:
         results = replaying.replay(variants, source, outputs, epochs, meter)
     if sweep:

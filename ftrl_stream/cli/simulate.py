@@ -6,9 +6,10 @@ from typing import Any, BinaryIO
 
 import click
 
-from ftrl_stream.cli.options import DURATION, TIME, with_settings
+from ftrl_stream.cli.options import DURATION, TIME, settings_files, with_settings
 from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_duration, now_ms
+from ftrl_stream.formats.destinations import Destination, check_destinations
 from ftrl_stream.simulation.scenario import SHAPES, Scenario
 
 _FILE = click.File("wb", lazy=True)
@@ -70,11 +71,15 @@ def simulate(
     """
     from ftrl_stream.simulation import outputs, traffic
 
-    names = [Path(file.name).resolve() for file in (impressions, clicks, labelled, truth) if file]
+    files = {"--impressions": impressions, "--clicks": clicks, "--labelled": labelled, "--truth": truth}
+    names = {option: Path(file.name) for option, file in files.items() if file}
     if bool(impressions) != bool(clicks) or (labelled and impressions):
         raise click.UsageError("Give either --impressions and --clicks, or --labelled.")
-    if len(set(names)) < len(names):
-        raise click.UsageError("Give each output a file of its own.")
+    if list(names.values()).count(Path("-")) > 1:
+        raise click.UsageError("Give `-` only once.")
+    check_destinations(
+        [Destination(*named) for named in names.items() if named[1] != Path("-")], settings_files()
+    )
     if names and events is None:
         raise click.UsageError("Give --events, or the files would grow for ever.")
     if start_ms is None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ftrl_stream.cli.options import OUTPUT_FILE, with_settings
+from ftrl_stream.cli.options import OUTPUT_FILE, settings_files, with_settings
 from ftrl_stream.config import Settings
-from ftrl_stream.config.units import FIRST_EPOCH_MS, format_time, parse_time
+from ftrl_stream.config.units import FIRST_EPOCH_MS, datetime_of, format_time, parse_time
+from ftrl_stream.formats.destinations import Destination, check_destinations
 
 if TYPE_CHECKING:
     from ftrl_stream.kafka.pins import History, Target
@@ -45,12 +46,13 @@ def _history(settings: Settings) -> "History":
 
 
 def _row(manifest: "Manifest", kind: str, is_served: bool = False) -> dict[str, Any]:
+    event_ms = manifest.event_ms
     return {
         "version": manifest.version,
         "kind": kind,
         "size_bytes": manifest.size_bytes,
         "written": format_time(manifest.written_ms),
-        "learned_until": None if manifest.event_ms is None else format_time(manifest.event_ms),
+        "learned_until": format_time(event_ms) if event_ms is not None and datetime_of(event_ms) else None,
         "served": is_served,
     }
 
@@ -81,7 +83,8 @@ def list_versions(settings: Settings, checkpoints: bool, as_json: bool) -> None:
         click.echo(_ROW.format(version="version", kind="kind", written="written", **titles).rstrip())
     for row in rows:
         note = "served" if row["served"] else ""
-        click.echo(json.dumps(row) if as_json else _ROW.format(note=note, **row).rstrip())
+        cells = row | {"learned_until": row["learned_until"] or "-", "note": note}
+        click.echo(json.dumps(row) if as_json else _ROW.format(**cells).rstrip())
 
 
 @snapshots.command()
@@ -97,6 +100,7 @@ def export(settings: Settings, file: Path, target: "Target | None") -> None:
     from ftrl_stream.kafka.clients import Cluster
     from ftrl_stream.kafka.snapshots import newest_snapshot
 
+    check_destinations([Destination("export", file, is_model=True)], settings_files())
     if target:
         published = _history(settings).find(target)
     else:

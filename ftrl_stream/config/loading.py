@@ -6,7 +6,7 @@ import tomllib
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_origin, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -149,9 +149,8 @@ def _assign(tables: Tables, name: str, value: Any) -> None:
     except ValueError as error:
         # The client's settings hold passwords.
         shown = "" if key in _CLIENT_TABLES else f" = {value!r}"
-        cause = (
-            f"it must be {allowed_by(expected.type)}" if isinstance(error, msgspec.ValidationError) else error
-        )
+        allowed = allowed_by(get_args(expected.type)[1] if entry else expected.type)
+        cause = f"it must be {allowed}" if isinstance(error, msgspec.ValidationError) else error
         raise SettingsError(f"{name}{shown} is not valid: {cause}.") from None
     section, field = key.split(".")
     table = tables.setdefault(section, {})

@@ -53,9 +53,18 @@ def epoch_ms(moment: datetime) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
+def datetime_of(time_ms: int) -> datetime | None:
+    """None outside the years 1 to 9999, where `BEGINNING` and `END` lie."""
+    try:
+        return _EPOCH + timedelta(milliseconds=int(time_ms))
+    except OverflowError:
+        return None
+
+
 def format_time(time_ms: int) -> str:
-    moment = _EPOCH + timedelta(milliseconds=time_ms)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if moment := datetime_of(time_ms):
+        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return "the beginning" if time_ms < 0 else "the end"
 
 
 def now_ms() -> int:

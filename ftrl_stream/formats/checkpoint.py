@@ -12,7 +12,8 @@ from ftrl_stream.config import (
     ModelSettings,
 )
 from ftrl_stream.errors import CorruptError
-from ftrl_stream.formats.codec import Envelope, write_whole
+from ftrl_stream.formats.codec import Envelope, read_whole, write_whole
+from ftrl_stream.formats.snapshot import SNAPSHOT
 from ftrl_stream.join.core import JoinState
 from ftrl_stream.join.trail import Position
 from ftrl_stream.model.ftrl import FtrlState
@@ -71,8 +72,15 @@ def decode_checkpoint(data: bytes) -> Checkpoint:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    """Raises `FtrlError`."""
+    data = read_whole(path)
+    if not CHECKPOINT.holds(data):
+        kind = "an exported snapshot, which can only predict" if SNAPSHOT.holds(data) else "not a saved model"
+        raise CorruptError(
+            f"{path} is {kind}.\nTo learn on, give a file from `replay --save` or `Model.save`."
+        )
     try:
-        return decode_checkpoint(path.read_bytes())
+        return decode_checkpoint(data)
     except CorruptError as error:
         raise CorruptError(f"{path}: {error}") from None
 

@@ -8,6 +8,7 @@ An array is a MessagePack pair: its NumPy type string, such as "<f4", and its by
 import hashlib
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,14 +59,27 @@ class Envelope(NamedTuple):
             raise CorruptError(f"The {self.name} cannot be read: {error}.") from None
 
 
+def read_whole(path: Path) -> bytes:
+    """Raises `FtrlError`."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FtrlError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
 def write_whole(path: Path, data: bytes) -> None:
-    """A crash leaves the old file or the new one, and never half of either."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    """A crash leaves the old file or the new one, and never half of either. Raises `FtrlError`."""
+    draft = path.parent / f"{path.name}.{os.getpid()}.part"
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise FtrlError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
 def _encode_array(array: Array) -> tuple[str, memoryview]:

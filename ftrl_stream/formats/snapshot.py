@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from ftrl_stream.config import FeatureSpec
 from ftrl_stream.errors import CorruptError, FtrlError
-from ftrl_stream.formats.codec import Envelope
+from ftrl_stream.formats.codec import Envelope, read_whole
 from ftrl_stream.model.snapshot import Snapshot, Weights
 
 SNAPSHOT = Envelope("snapshot", b"SNAP", 1)
@@ -87,11 +87,11 @@ def _overlay(layers: Sequence[Weights]) -> Weights:
 
 
 def load_model(path: Path) -> Snapshot:
-    """The model in a file from `snapshots export` or `replay --save`. Raises `FtrlError` or `OSError`."""
+    """The model in a file from `snapshots export` or `replay --save`. Raises `FtrlError`."""
     # Imported here, as it brings the learner and the join, which a replica would wait for in vain.
     from ftrl_stream.formats.checkpoint import CHECKPOINT, decode_checkpoint
 
-    data = path.read_bytes()
+    data = read_whole(path)
     try:
         if CHECKPOINT.holds(data):
             return decode_checkpoint(data).snapshot()

@@ -6,9 +6,11 @@ need no lock, and a pin outlives the version that it was copied from.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ftrl_stream.config.units import format_time, now_ms
 from ftrl_stream.errors import CorruptError, FtrlError
-from ftrl_stream.formats.checkpoint import decode_checkpoint
+from ftrl_stream.formats.checkpoint import Checkpoint, decode_checkpoint
 from ftrl_stream.formats.snapshot import decode_snapshot, encode_snapshot
 from ftrl_stream.kafka.checkpoints import newest_checkpoint
 from ftrl_stream.kafka.clients import Cluster
@@ -25,6 +27,22 @@ class Target(NamedTuple):
 
     version: int | None = None
     event_ms: int | None = None
+
+
+def flaw_of(checkpoint: Checkpoint) -> str | None:
+    """Why it must not reach a replica, if so. Unlike a snapshot, it has passed no gate."""
+    if not checkpoint.quality.total().positives:
+        return "had learned no click"
+    if not np.isfinite(checkpoint.snapshot().weights.values).all():
+        return "has weights that are not finite"
+    return None
+
+
+def _times_of(catalogue: Catalogue) -> str:
+    """A new trainer's first checkpoint is from before all time, and not worth choosing."""
+    times_ms = sorted({each.event_ms or 0 for each in catalogue.manifests().values()})
+    times = [format_time(time_ms) for time_ms in times_ms if time_ms > 0]
+    return " to ".join(times[:1] + times[1:][-1:]) or "none"
 
 
 class History:
@@ -46,7 +64,7 @@ class History:
         return pins[-1] if pins and pins[-1].size_bytes else None
 
     def find(self, target: Target) -> Published:
-        """A kept snapshot or, for a time before them all, a checkpoint's weights."""
+        """A kept snapshot or, for a time before them all, a checkpoint's weights if they can be served."""
         if target.version is not None:
             return self._find_version(target.version)
         assert target.event_ms is not None
@@ -56,21 +74,26 @@ class History:
             except CorruptError as error:
                 log.warning("Passing over a damaged snapshot", version=version, cause=str(error))
         checkpoints = self._read_checkpoints()
-        if payload := newest_checkpoint(
-            self._cluster, self._topics.checkpoints, checkpoints, target.event_ms
-        ):
-            # These weights were never a snapshot. The clock gives them a number that no snapshot will reach.
-            return Published(now_ms(), decode_checkpoint(payload).snapshot())
+        fault = "is not kept"
+        if checkpoints.versions_up_to(target.event_ms):
+            payload = newest_checkpoint(self._cluster, self._topics.checkpoints, checkpoints, target.event_ms)
+            assert payload
+            checkpoint = decode_checkpoint(payload)
+            if not (flaw := flaw_of(checkpoint)):
+                # These weights were never a snapshot. The clock gives them a number that none will reach.
+                return Published(now_ms(), checkpoint.snapshot())
+            fault = f"{flaw}, so it cannot be served"
         raise FtrlError(
-            f"No snapshot or checkpoint from {format_time(target.event_ms)} or before is kept.\n"
-            "`ftrl-stream snapshots list` shows the times that are."
+            f"The model of {format_time(target.event_ms)} {fault}.\n"
+            f"Snapshots kept: {_times_of(self._snapshots)}. Checkpoints kept: {_times_of(checkpoints)}.\n"
+            "Choose another time. `ftrl-stream snapshots list` shows each, with or without --checkpoints."
         )
 
     def roll_back(self, target: Target) -> Published:
         """Make replicas serve `target` until `release`."""
         version, snapshot = published = self.find(target)
         payload = encode_snapshot(snapshot)
-        # A checkpoint has passed no quality gate, and replicas ignore a pin that they cannot decode.
+        # Replicas would ignore a pin that they cannot decode.
         decode_snapshot(payload)
         self._write_pin(describe(version, payload, snapshot.last_example_ms), payload)
         return published

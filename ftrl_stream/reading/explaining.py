@@ -1,5 +1,7 @@
 """Says why a stream's records are dropped, and what to change."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from ftrl_stream.formats.malformed import why_malformed
 from ftrl_stream.formats.time_patterns import patterns_for
 
 _FIELDS_SHOWN = 40
+_VALUES_SHOWN = 10
 _VALUE_CHARACTERS = 60
 
 
@@ -53,19 +56,23 @@ class Explainer:
                 return f'has no ID in "{", ".join(self.stream.id_field)}"'
         return f"is dropped as {reason.name.lower()}"
 
-    def complaint(self, first_failures: dict[int, bytes]) -> str | None:
+    def complaint(self, first_failures: dict[int, bytes], filtered: Sequence[bytes]) -> str | None:
         """For a stream in which not one message was valid."""
         section, stream = self.section, self.stream
+        where = " and ".join(f"{name} = {_json(value)}" for name, value in stream.where.items())
         causes = {
             Reason.BAD_LABEL: f'has 0/1, -1/1 or true/false in "{self.label_field}". Set --label-field',
             Reason.BAD_TIME: f'has a time in "{stream.time_field}". Set {section}.time_field or time_format',
             Reason.NO_ID: f'has an ID in "{", ".join(stream.id_field)}". Set {section}.id_field',
-            Reason.FILTERED: f"matches {stream.where}. Change {section}.where",
+            Reason.FILTERED: f"has {where}. Change {section}.where"
+            if where
+            else f"has a list of items. Change {section}.explode",
         }
         for reason, cause in causes.items():
             if reason in first_failures:
-                fields = ", ".join(field_names(first_failures[reason])[:_FIELDS_SHOWN])
-                complaint = f"None of the {section} {cause}.\nThe fields seen are: {fields}."
+                complaint = f"None of the {section} {cause}.\n{fields_seen([first_failures[reason]])}"
+                if reason is Reason.FILTERED:
+                    complaint += "".join(_values_seen(filtered, name) for name in stream.where)
                 if reason in (Reason.BAD_LABEL, Reason.BAD_TIME):
                     complaint += f"\nThe first {self.record(reason, first_failures[reason])}."
                 return complaint
@@ -86,6 +93,21 @@ class Explainer:
         )
 
 
+def fields_seen(messages: Sequence[bytes]) -> str:
+    names = dict.fromkeys(name for message in messages for name in field_names(message))
+    return f"The fields seen are: {', '.join(list(names)[:_FIELDS_SHOWN]) or 'none'}."
+
+
+def _values_seen(messages: Sequence[bytes], name: str) -> str:
+    counts = Counter(_json(value) for message in messages if (value := _value(message, name)) is not None)
+    values = ", ".join(text for text, _ in counts.most_common(_VALUES_SHOWN))
+    return f'\nThe values seen in "{name}" are: {values}.' if values else ""
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()[:_VALUE_CHARACTERS]
+
+
 def _value(message: bytes, name: str) -> object:
     with suppress(msgspec.DecodeError, LookupError, TypeError):
         value: Any = msgspec.json.decode(message)
@@ -96,5 +118,5 @@ def _value(message: bytes, name: str) -> object:
 
 
 def _shown(value: object, name: str) -> str:
-    text = "nothing" if value is None else msgspec.json.encode(value).decode()[:_VALUE_CHARACTERS]
+    text = "nothing" if value is None else _json(value)
     return f'{text} in "{name}"'

@@ -7,10 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ftrl_stream.config import FeatureSpec, Settings, StreamSettings
-from ftrl_stream.events import Events, Messages
+from ftrl_stream.events import Events, Messages, Reason
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.reading.explaining import Explainer
 
+_FILTERED_KEPT = 1000
+_FILTERED_BYTES = 2**14  # each
 _RECENT_EVENTS = 10_000
 _RECENT_BYTES = 32 * 2**20
 
@@ -37,11 +39,16 @@ class Intake:
         self._recent_events = self._recent_bytes = 0
         self._any_valid = False
         self._first_failures: dict[int, bytes] = {}
+        self._filtered: list[bytes] = []
 
     @property
     def recent(self) -> list[Messages]:
         """The last ten thousand messages or so."""
         return list(self._recent)
+
+    @property
+    def has_read(self) -> bool:
+        return self._any_valid or bool(self._first_failures)
 
     def scan(self, messages: Messages) -> Events:
         """Any thread may call this."""
@@ -60,10 +67,13 @@ class Intake:
         elif not self._any_valid:
             for reason, first in zip(*np.unique(reasons, return_index=True), strict=True):
                 self._first_failures.setdefault(reason, messages.values.item(events.rows["message"][first]))
+            filtered = events.rows["message"][reasons == Reason.FILTERED]
+            for index in filtered[: _FILTERED_KEPT - len(self._filtered)]:
+                self._filtered.append(messages.values.item(index)[:_FILTERED_BYTES])
 
     def complaint(self) -> str | None:
         """If there have been messages but not one was valid: the cause, and the fix."""
-        return None if self._any_valid else self.explainer.complaint(self._first_failures)
+        return None if self._any_valid else self.explainer.complaint(self._first_failures, self._filtered)
 
     def _keep(self, messages: Messages) -> None:
         self._recent.append(messages)

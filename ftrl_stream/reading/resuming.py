@@ -1,6 +1,7 @@
 """Whether a checkpoint still fits the settings and the topics."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,12 +19,14 @@ class PlaceLost(FtrlError):
     """The topics no longer hold what comes after a checkpoint."""
 
 
-def check_settings(saved: Checkpoint, settings: Settings) -> None:
+def check_settings(saved: Checkpoint, settings: Settings, file: Path | None = None) -> None:
     """Refuse the changes that would give slots another meaning, and log the others."""
+    source = f"The model in {file}" if file else f'The checkpoint of "{settings.model.name}"'
+    way_out = "without --init" if file else "under another model.name"
     for key, old, new in _changes(saved.spec.features, settings.features):
         raise SettingsError(
-            f'The checkpoint of "{settings.model.name}" has features.{key} = {old}, but it is now {new}.\n'
-            f"Set features.{key} = {old}, or train a new model under another model.name."
+            f"{source} has features.{key} = {old}, but it is now {new}.\n"
+            f"Set features.{key} = {old}, or train a new model {way_out}."
         )
     sections: dict[str, Any] = {"model": saved.settings}
     if place := saved.place:

@@ -16,7 +16,10 @@ class Stage:
         return self.events / max(now_s - self.started_s, 1e-3)
 
     def left_s(self, now_s: float) -> float | None:
-        return (now_s - self.started_s) * max(1 - self.share, 0) / self.share if self.share else None
+        # A share of a range with no end is so small that no `timedelta` could hold the time left.
+        if not self.share or self.share < 1e-6:
+            return None
+        return (now_s - self.started_s) * max(1 - self.share, 0) / self.share
 
 
 class Meter:

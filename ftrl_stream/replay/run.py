@@ -20,6 +20,7 @@ from ftrl_stream.replay.history import History, Source, open_history
 from ftrl_stream.replay.meter import Meter
 from ftrl_stream.replay.outputs import Outputs, write_labels
 from ftrl_stream.replay.sweep import Variant, reads_of
+from ftrl_stream.replay.verdict import TokenWatch, judge
 from ftrl_stream.report.curve import Curve
 from ftrl_stream.training.gate import Gate, objection_to
 from ftrl_stream.training.learner import Learner, Observer, Summary
@@ -45,6 +46,8 @@ class _Trial:
         self.learner = learner = Learner(history.spec, variant.settings.model)
         self.gate = gate = Gate(learner.quality.total())
         self.curve = Curve(negative_weight=1 / variant.settings.model.keep_negatives)
+        self.tokens = TokenWatch()
+        learner.observers.append(self.tokens)
         quality = learner.quality
         if outputs.publish:
             learner.observers.append(lambda *_: gate.observe(quality.total()))
@@ -57,7 +60,7 @@ def replay(
 ) -> list[Result]:
     """The results, best first. A stopped replay saves and reports what it has, and publishes nothing.
 
-    Raises `FtrlError` if nothing could be learned, no example had a click, or publishing is refused.
+    Raises `FtrlError` if no example had a click or a token, or publishing is refused.
     """
     reads = reads_of(variants)
     if len(reads) > 1 and not all(path.is_file() for path in source.paths):
@@ -83,7 +86,7 @@ def replay(
             if meter.stop.is_set():
                 break
         if not meter.stop.is_set():
-            _require_positives(standings[0].summary, best.history)
+            judge(standings[0].summary, best.history, source, best.tokens.saw_any)
         meter.begin("finishing")
         if outputs.save or outputs.report or seat:
             checkpoint = best.learner.checkpoint(best.history.place)
@@ -141,21 +144,3 @@ def _publish(seat: Seat, snapshot: Snapshot, gate: Gate) -> None:
             "The model is not published: a trainer has taken over its name meanwhile.\n"
             "Stop that trainer, or publish under another model.name."
         ) from None
-
-
-def _require_positives(summary: Summary, history: History) -> None:
-    if summary.positives:
-        return
-    if complaints := [complaint for intake in history.intakes if (complaint := intake.complaint())]:
-        raise FtrlError("\n".join(complaints))
-    dropped = f"Dropped: {msgspec.json.encode(summary.dropped).decode()}."
-    if not summary.examples:
-        raise FtrlError(f"There was nothing to learn. {dropped}\nCheck the input, --from and --until.")
-    causes = (
-        "Check that there are clicks in this range, that clicks.id_field holds the impressions' IDs, that "
-        "both streams' times are in the same zone, and that join.window covers the clicks' delays."
-    )
-    raise FtrlError(
-        f"None of the {summary.examples:,} examples is positive: no click, so no model. {dropped}\n"
-        + (causes if history.place else "Check --label-field.")
-    )

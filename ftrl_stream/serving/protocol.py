@@ -1,5 +1,6 @@
 """The HTTP API's messages, its limits and its OpenAPI description."""
 
+import functools
 from importlib.metadata import version
 from typing import Any
 
@@ -10,6 +11,8 @@ MAX_BODY_BYTES = 16 * 2**20
 MAX_INSTANCES = 10_000
 MAX_REPEATED_CONTEXT_BYTES = 64 * 2**20  # the context's size times the number of instances
 
+_COUNTED_FIRST_BYTES = 2**20
+_TOO_MANY = f"There are more than {MAX_INSTANCES} instances, which is the limit. Split the request."
 _NULL = Raw(b"null")
 
 
@@ -40,20 +43,30 @@ class Refusal(Exception):
 _decode_query = msgspec.json.Decoder(Query).decode
 
 
+@functools.cache
+def _capped_decoder() -> msgspec.json.Decoder[Any]:
+    """Stops at the first instance too many. A whole list of `0,0,...` takes 27 times its text's size."""
+    places = [(f"at_{index}", Raw, _NULL) for index in range(MAX_INSTANCES)]
+    capped = msgspec.defstruct("Instances", places, array_like=True, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(msgspec.defstruct("Capped", [("instances", capped)]))
+
+
 def parse_query(body: bytes) -> tuple[list[Any], bytes | None]:
     """The JSON texts of the instances and of the context. Raises `Refusal`."""
     try:
+        if len(body) > _COUNTED_FIRST_BYTES:
+            _capped_decoder().decode(body)
         query = _decode_query(body)
     except (ValueError, RecursionError) as error:
+        if f"at most length {MAX_INSTANCES}" in str(error):
+            raise Refusal(413, _TOO_MANY) from None
         cause = "It is nested too deeply" if isinstance(error, RecursionError) else error
         raise Refusal(
             400, f'The body must be {{"instances": [{{...}}], "context": {{...}}}}. {cause}.'
         ) from None
     count = len(query.instances)
     if count > MAX_INSTANCES:
-        raise Refusal(
-            413, f"There are {count} instances, and the limit is {MAX_INSTANCES}. Split the request."
-        )
+        raise Refusal(413, _TOO_MANY)
     if count * len(query.context) > MAX_REPEATED_CONTEXT_BYTES:
         limit = f"{MAX_REPEATED_CONTEXT_BYTES >> 20} MiB"
         raise Refusal(413, f"The context, once for each instance, is over {limit}. Split the request.")

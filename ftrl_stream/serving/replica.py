@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Metric
 
 from ftrl_stream.config import Settings, parse_settings
+from ftrl_stream.config.units import datetime_of
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array
 from ftrl_stream.formats.snapshot import load_model
@@ -86,7 +87,7 @@ class Replica:
     @property
     def last_example_time(self) -> datetime | None:
         time_ms = self._loaded.last_example_ms if self._loaded else None
-        return None if time_ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms)
+        return None if time_ms is None else datetime_of(time_ms)
 
     def wait_until_ready(self, timeout_s: float | None = None) -> None:
         """Blocks until a model is loaded. Raises `FtrlError` if none comes, or if Kafka refuses us."""

@@ -203,7 +203,7 @@ def test_streams_that_share_a_topic_need_where(check, kafka):
 
 
 def test_an_empty_topic_is_named(check):
-    assert "gave no clicks" in check(clicks=[]).says("problem")
+    assert "is empty" in check(clicks=[]).says("problem")
 
 
 def test_fields_get_kinds_and_flags_and_no_value_is_shown(check, tmp_path):

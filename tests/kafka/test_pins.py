@@ -4,8 +4,10 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
+from ftrl_stream import Model
 from ftrl_stream.cli import main
 from ftrl_stream.config import parse_settings
+from ftrl_stream.events import BEGINNING
 from ftrl_stream.formats.snapshot import load_model
 from ftrl_stream.kafka.snapshots import SnapshotFollower, newest_snapshot
 from tests.kafka import outside_reader
@@ -58,7 +60,9 @@ def test_a_time_picks_a_snapshot_or_else_a_checkpoint(cluster, name, run, tmp_pa
     rows, saved, exported = tmp_path / "rows.jsonl", tmp_path / "saved", tmp_path / "exported"
     rows.write_text("".join(json.dumps({"site": f"s{n % 2}", "click": n % 2}) + "\n" for n in range(100)))
     run("replay", "--labelled", rows, "--save", saved)
+    Model().save(empty := tmp_path / "empty")
     with taken_seat(cluster, name) as seat:
+        seat.checkpoints.write(empty.read_bytes(), BEGINNING, {})
         seat.checkpoints.write(saved.read_bytes(), START_MS - 5000, {})
         for step in range(3):
             seat.snapshots.publish(model(step))
@@ -70,6 +74,7 @@ def test_a_time_picks_a_snapshot_or_else_a_checkpoint(cluster, name, run, tmp_pa
     assert same(load_model(exported), load_model(saved))
     assert "2025-12-31T23:59:55" in run("snapshots", "list", "--checkpoints")
     assert "kept: 2025-12-31T23:59:55" in run("snapshots", "rollback", "--to", "2025-01-01", status=1)
+    assert "no click" in run("snapshots", "export", exported, "--at", "2025-01-01", status=1)
     assert "versions 1 to 3" in run("snapshots", "rollback", "--to", 9, status=1)
     assert "version's number" in run("snapshots", "rollback", "--to", "soon", status=2)
 

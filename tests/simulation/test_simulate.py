@@ -96,4 +96,4 @@ def test_wrong_usage_is_refused_before_a_file_is_touched(arguments, tmp_path, mo
 
 def test_two_names_of_one_file_are_refused_as_outputs(tmp_path):
     outputs = ["--labelled", f"{tmp_path}/a", "--truth", f"{tmp_path}/./a"]
-    assert "of its own" in run("--events", 10, *outputs).stderr
+    assert "would overwrite" in run("--events", 10, *outputs).stderr
