@@ -73,7 +73,7 @@ def test_hostile_names_and_values_stay_text_in_the_report_and_the_labels(tmp_pat
 
 
 def test_one_example_makes_a_report(tmp_path):
-    page, _ = report(tmp_path, "--labelled", write_lines(tmp_path / "rows", [{"click": 1}]))
+    page, _ = report(tmp_path, "--labelled", write_lines(tmp_path / "rows", [{"site": "a", "click": 1}]))
     assert "undefined" in page.texts
 
 

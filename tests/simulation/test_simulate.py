@@ -5,12 +5,14 @@ import pytest
 from click.testing import CliRunner
 from confluent_kafka import Consumer, TopicPartition
 
-from ftrl_stream.cli.simulate import simulate
+from ftrl_stream.cli import main
 from ftrl_stream.errors import FtrlError
 
 
 def run(*arguments):
-    return CliRunner().invoke(simulate, ["--fields", "10", *map(str, arguments)], catch_exceptions=False)
+    return CliRunner().invoke(
+        main, ["simulate", "--fields", "10", *map(str, arguments)], catch_exceptions=False
+    )
 
 
 def read_lines(path):
