@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import pytest
@@ -6,7 +7,6 @@ from click.testing import CliRunner
 from confluent_kafka import Consumer, TopicPartition
 
 from ftrl_stream.cli import main
-from ftrl_stream.errors import FtrlError
 
 
 def run(*arguments):
@@ -67,8 +67,9 @@ def test_live_traffic_starts_now_and_is_not_sent_before_its_time(kafka):
 
 def test_events_that_kafka_refuses_are_a_failure(kafka):
     topic = kafka.topic(config={"max.message.bytes": 100})
-    with pytest.raises(FtrlError, match=topic):
-        run("--events", 10, *to_topics(kafka, topic, kafka.topic()))
+    result = run("--events", 10, *to_topics(kafka, topic, kafka.topic()))
+    assert result.exit_code == 1
+    assert re.search(topic, result.stderr)
 
 
 def test_the_truth_stands_apart_from_the_labelled_rows(tmp_path):
