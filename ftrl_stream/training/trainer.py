@@ -42,7 +42,7 @@ class Trainer:
         """Block until `stop` is set or the span ends. A trainer that only stood by has no summary."""
         name, self._cluster.stop = self._settings.model.name, stop
         if self._origin.init:
-            check_settings(load_checkpoint(self._origin.init), self._settings)
+            check_settings(load_checkpoint(self._origin.init), self._settings, self._origin.init)
         with closing(Topics(self._cluster, self._settings, joined_intakes(self._settings))) as topics:
             prepare_topics(self._cluster, name)
             while not stop.is_set():
