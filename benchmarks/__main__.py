@@ -1,5 +1,6 @@
 """`python -m benchmarks`, or `make bench`."""
 
+import compileall
 import os
 import platform
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import click
 
+import ftrl_stream
 from benchmarks.contenders import CACHE
 from benchmarks.measuring import Referee
 from benchmarks.suites import SUITES, Bench
@@ -29,6 +31,8 @@ def main(suites: tuple[str, ...], events: int, runs: int, quick: bool) -> None:
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}. "
         f"Interleaved runs: {runs}. Figures are medians, with the least and the most.\n"
     )
+    # An install does this, and the peers' had it done. An editable one may be left without.
+    compileall.compile_dir(Path(ftrl_stream.__file__).parent, quiet=1)
     CACHE.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:
         # The inputs take gigabytes, and the system's temporary folder may be in memory.

@@ -41,6 +41,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Join impressions and clicks on Kafka, learn click probabilities online, and serve them."""
     # Imports and each batch of Kafka's messages make thousands of objects, none of them garbage in a cycle.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     # Nor is there any use in looking for cycles at exit.
     atexit.register(gc.freeze)

@@ -33,8 +33,10 @@ class Envelope(NamedTuple):
 
     def pack(self, content: object) -> bytes:
         body = zstandard.compress(msgspec.msgpack.encode(content, enc_hook=_encode_array), level=1)
-        signed = _HEADER.pack(_MAGIC, self.kind, self.format) + body
-        return signed + hashlib.sha256(signed).digest()
+        header = _HEADER.pack(_MAGIC, self.kind, self.format)
+        checksum = hashlib.sha256(header)
+        checksum.update(body)
+        return b"".join((header, body, checksum.digest()))
 
     def holds(self, data: bytes) -> bool:
         """Whether `data` claims to be of this kind, whole or not."""
