@@ -39,7 +39,9 @@ def corrected():
     world.impressions.write(impressions)
     world.clicks.write(by_time(clicks + orphans))
     world.finish(ended=True, until_ms=280_000)
-    return world.learner.checkpoint(world.feeder.place()), [json.dumps(each).encode() for each in impressions]
+    return world.learner.checkpoint(world.feeder.place(world.settings)), [
+        json.dumps(each).encode() for each in impressions
+    ]
 
 
 def test_corrected_probabilities_have_the_true_rate_whatever_the_orphans(corrected):
@@ -68,7 +70,7 @@ def test_a_corrected_probability_stays_below_one(corrected):
 def test_measuring_alone_changes_neither_the_model_nor_what_is_served():
     events = traffic(0, 3000, rate=0.3, delay_ms=10_000)
     world, summary = replayed(*events, **JOIN)
-    checkpoint = world.learner.checkpoint(world.feeder.place())
+    checkpoint = world.learner.checkpoint(world.feeder.place(world.settings))
     assert summary == replayed(*events, **JOIN | {"horizon": "0"})[1]
     assert checkpoint.late_share > 0.2
     assert checkpoint.snapshot().late_share == 0

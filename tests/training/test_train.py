@@ -77,7 +77,7 @@ def test_thin_traffic_with_silent_partitions_is_learned_and_bad_records_are_repo
 
 
 def test_a_model_with_no_positive_is_never_published(site):
-    trainer = site.produce(IMPRESSIONS[:50], []).start("train")
+    trainer = site.produce(IMPRESSIONS[:50], [click("orphan", 0)]).start("train")
     trainer.await_metric("ftrl_snapshots_withheld_total", reason="no_positive").stop()
     assert "snapshot" in site.run("predict", stdin="{}", status=1).stderr
     assert "join.window" in site.refusal("replay")
