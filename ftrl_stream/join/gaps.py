@@ -80,13 +80,15 @@ class Gaps(Struct):
 
     def _judge_open_gap(self, progress: Progress, census: Census) -> Verdict:
         """The gap after the last click. Where it is an outage, a backlog may still fill it."""
+        if 0 < len(self.passed_ms) < CLICKS:
+            return Verdict.FINE
         if progress.clicks.flow is Flow.FLOWING or (len(self.waiting_ms) and not len(self.passed_ms)):
             return Verdict.NEEDS_CLICKS
         # A click that is stamped far ahead ends this gap, but training must not wait for its time.
         gap = seconds_between(self.last_click_ms, int(self.waiting_ms.min(initial=progress.counted.until_ms)))
-        if len(self.passed_ms) < CLICKS:
+        if not len(self.passed_ms):
             # Before the first click, the clicks that will judge this gap are yet to come.
-            undecided = progress.clicks.flow is Flow.SILENT and not len(self.passed_ms) and not progress.quiet
+            undecided = progress.clicks.flow is Flow.SILENT and not progress.quiet
             thin = progress.caught_up and census.count(gap) <= CLICKS
             return Verdict.NEEDS_COUNTS if undecided and not thin else Verdict.FINE
         span = seconds_touching(self.span_start_ms, self.last_click_ms)

@@ -179,3 +179,10 @@ def test_a_click_that_waits_for_its_window_is_not_unmatched():
     world.clicks.write([click("a", 5)])
     assert world.start().run(10).join.pending_clicks == 1
     assert world.join.dropped() == {"impressions": {}, "clicks": {}}
+
+
+def test_later_clicks_close_windows_at_once_while_there_are_too_few_for_an_outage():
+    world = World(window="1m", idle="1h")
+    world.impressions.write([impression("a", 0), *(impression(index, 10**6) for index in range(20))])
+    world.clicks.write([click("a", 5), *(click(index, 10**6) for index in range(20))])
+    assert world.start().run(10).labels == [("a", 1)]
