@@ -14,7 +14,7 @@ _PREFETCH_ROWS = 16
 
 
 class IdTable:
-    """Open addressing. Nothing is ever deleted: old entries are left behind when the table is rebuilt."""
+    """Open addressing. Nothing is deleted by itself: old entries are swept out when it fills up."""
 
     def __init__(self) -> None:
         self.entries = _empty(1024)
@@ -25,7 +25,10 @@ class IdTable:
         if self._used + count > _FULLEST * len(self.entries):
             old = self.entries
             self._used = int(np.count_nonzero(old["value"] >= keep_from))
-            self.entries = _empty(max(int(_ROOM * (self._used + count)), 1024))
+            size = max(int(_ROOM * (self._used + count)), 1024)
+            # Under steady traffic the table keeps its memory: fresh pages cost more than the sweep does.
+            if not 0.25 < size / len(old) < 1.4:
+                self.entries = _empty(size)
             _move(old, self.entries, keep_from)
         self._used += count
 
@@ -59,6 +62,14 @@ def place_of(entries: Array, rows: Array, index: int) -> int:
 
 @kernel
 def _move(old: Array, new: Array, keep_from: int) -> None:
-    for index in range(len(old)):
-        if old[index]["value"] >= keep_from:
-            new[_find(new, old[index]["id_hash"])] = old[index]
+    """`new` may be `old`. Starting at a gap, no entry is then put back behind one that is yet to go."""
+    index = 0
+    while old[index]["value"] != EMPTY:
+        index += 1
+    for _ in range(len(old)):
+        index = index + 1 if index + 1 < len(old) else 0
+        id_hash, value = old[index]["id_hash"], old[index]["value"]
+        old[index]["value"] = EMPTY
+        if value >= keep_from:
+            entry = new[_find(new, id_hash)]
+            entry["id_hash"], entry["value"] = id_hash, value
