@@ -75,7 +75,7 @@ def _find_roles(work: Workspace, count: int, found: Array) -> bool:
     for role in range(first_condition):
         found[role] = -1
     met = 0
-    for index in range(count):
+    for index in range(count if work.plan[0]["has_roles"] else 0):
         leaf = work.leaves[index]
         roles = leaf["rule"]["roles"]
         while roles and not leaf["hidden"]:

@@ -18,14 +18,16 @@ from ftrl_stream.features.memory import (
     short_word,
     wide,
     within,
+    word,
 )
-from ftrl_stream.features.numbers import ZERO, trim_string
+from ftrl_stream.features.numbers import DOT, MINUS, ZERO, trim_string
 from ftrl_stream.features.strings import BACKSLASH, QUOTE
 from ftrl_stream.features.workspace import EMPTY, NO_ITEM, NUMBER, STRING, Record
 from ftrl_stream.jit import inline
 
 EQUALS, COMMA, _SPACE, _NINE = b"=, 9"
 NULL, _KEY_END = packed("null"), packed('":')
+_ZERO_AND_DIGIT, _ZERO_AND_DIGIT_BITS = packed("00"), uint64(0xF0FF)
 
 
 @inline
@@ -49,7 +51,7 @@ def add_leaf(
 def read_plain_members(
     text: Array, at: int, out: int, parent: tuple[int, int, int], leaves: Array, count: int
 ) -> tuple[int, int, int]:
-    """Read each `"key":value,` whose value is null, digits or a short ASCII string without escapes.
+    """Read each `"key":value,` whose value is null, digits or a short string of plain ASCII, no commas.
 
     Stops before anything else, and refuses nothing. Returns the new `at`, `out` and `count`.
     """
@@ -67,30 +69,35 @@ def read_plain_members(
         if short_word(text, key_end, 2) != _KEY_END:
             break
         first = _skip_blanks(text, key_end + 2)
-        if first + 1 - key >= WINDOW:
+        # The next member waits for this alone, and not for the checks.
+        after = key + lowest_bit(within(text, key, COMMA, COMMA))
+        if not first < after < key + WINDOW:
             break
-        if byte(text, first) == QUOTE:
-            first += 1
-            size = lowest_bit(stops >> uint64(first - key))
-            if byte(text, first + size) != QUOTE:
+        is_string = byte(text, first) == QUOTE
+        first += is_string
+        size, skipped = after - first - is_string, uint64(first - key)
+        if is_string:
+            if lowest_bit(stops >> skipped) != size or byte(text, after - 1) != QUOTE:
                 break
-            after, holds = first + size + 1, STRING if size else EMPTY
-        elif short_word(text, first, 4) == NULL:
-            size, after, holds = 0, first + 4, EMPTY
+            holds = STRING if size else EMPTY
+        elif lowest_bit(~within(text, key, ZERO, _NINE) >> skipped) == size:
+            # One test, as a branch on the size would often be mispredicted.
+            if word(text, first) & _ZERO_AND_DIGIT_BITS == _ZERO_AND_DIGIT:
+                break
+            holds = NUMBER
+        elif size == 4 and short_word(text, first, 4) == NULL:
+            size, holds = 0, EMPTY
         else:
-            size = lowest_bit(~within(text, key, ZERO, _NINE) >> uint64(first - key))
-            if (size == 0) | ((size > 1) & (byte(text, first) == ZERO)):
-                break
-            after, holds = first + size, NUMBER
-        if size == WINDOW or byte(text, after) != COMMA:
             break
+        # Whether a text ends in a zero cannot be foreseen, but few have a sign or a point.
+        may_trim = lowest_bit(within(text, key, MINUS, DOT) >> skipped) < size
         start = out
         if prefix_end:
             out = append(text, out, prefix, prefix_end)
         value = append(text, out, key, key_end) + 1
         put(text, value - 1, EQUALS)
         out = append(text, value, first, first + size)
-        end = trim_string(text, value, out) if holds == STRING else out
+        end = trim_string(text, value, out) if may_trim else out
         add_leaf(text, leaves[uint64(count)], (start, value, end, out), wide(NO_ITEM), lists, holds)
         at, out, count = _skip_blanks(text, after + 1), out + 1, count + 1
     return at, out, count

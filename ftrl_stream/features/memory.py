@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from ftrl_stream.events import Array
 from ftrl_stream.jit import inline
 
-BLOCK = 16  # texts up to this size are copied without a call or a loop
+BLOCK = 16  # texts are copied in these, since a call of `memmove` would spill a loop's registers
 WINDOW = 64  # a bit for each of these bytes fills a word
 
 _INT64 = ir.IntType(64)
@@ -136,14 +136,20 @@ def short_word(text: Array, at: int, size: int) -> np.uint64:
 
 
 @inline
+def _copy_block(text: Array, out: int, start: int) -> None:
+    low, high = word(text, start), word(text, start + 8)
+    put_word(text, out, low)
+    put_word(text, out + 8, high)
+
+
+@inline
 def append(text: Array, out: int, start: int, end: int) -> int:
     """Copy `text[start:end]` to `out`, and return where it ends. Spoils up to BLOCK bytes after that."""
-    if end - start <= BLOCK:
-        low, high = word(text, start), word(text, start + 8)
-        put_word(text, out, low)
-        put_word(text, out + 8, high)
-    else:
-        transfer(text, out, text, start, end - start)
+    # Apart from the loop, whose setting up would take longer than most texts do.
+    _copy_block(text, out, start)
+    if end - start > BLOCK:
+        for done in range(BLOCK, end - start, BLOCK):
+            _copy_block(text, out + done, start + done)
     return out + end - start
 
 

@@ -1,4 +1,4 @@
-"""MurmurHash3 with seed 0, as the `mmh3` package computes it. Reads up to seven bytes past a text."""
+"""MurmurHash3 with seed 0, as the `mmh3` package computes it. Reads up to 16 bytes past a text."""
 
 import numpy as np
 from numpy import uint32, uint64
@@ -6,6 +6,10 @@ from numpy import uint32, uint64
 from ftrl_stream.events import Array
 from ftrl_stream.features.memory import short_word, word
 from ftrl_stream.jit import inline
+
+LANES = 16
+# The rows of `rests`, after three of whole blocks.
+_TAIL, _SIZE, REST_ROWS = 3, 4, 5
 
 _C1 = uint64(0x87C37B91114253D5)
 _C2 = uint64(0x4CF5AD432745937F)
@@ -32,13 +36,32 @@ def _finish32(state: uint32, size: int) -> np.int32:
 
 
 @inline
-def hash_token(text: Array, start: int, end: int) -> np.int32:
-    """`mmh3.hash(text[start:end])`"""
+def begin_token(text: Array, start: int, end: int, token: int, hashes: Array, rests: Array) -> None:
+    """Absorb a text's whole runs of 16 bytes, and put the rest aside for `finish_tokens`."""
     state, at = uint32(0), start
-    while at + 4 <= end:
-        state = _absorb32(state, uint32(word(text, at)))
-        at += 4
-    return _finish32(uint32(state ^ _scramble32(uint32(short_word(text, at, end - at)))), end - start)
+    while at + 16 <= end:
+        for block in range(4):
+            state = _absorb32(state, uint32(word(text, at + 4 * block)))
+        at += 16
+    odd_bytes, place = end - start & 3, uint64(token)
+    hashes[place] = state
+    for block in range(3):
+        rests[block, place] = word(text, at + 4 * block)
+    rests[_TAIL, place], rests[_SIZE, place] = short_word(text, end - odd_bytes, odd_bytes), end - start
+
+
+@inline
+def finish_tokens(count: int, hashes: Array, rests: Array) -> None:
+    """Make `mmh3.hash` of each text that was begun. Spoils `hashes` up to the next multiple of LANES.
+
+    This loop runs as vectors. One over a text's own blocks would end where the processor cannot foresee.
+    """
+    for token in range(uint64(count + LANES - 1 & -LANES)):
+        state, size = uint32(hashes[token]), rests[_SIZE, token]
+        for block in range(3):
+            absorbed = _absorb32(state, rests[block, token])
+            state = absorbed if size & 15 >= 4 * block + 4 else state
+        hashes[token] = _finish32(uint32(state ^ _scramble32(rests[_TAIL, token])), size)
 
 
 @inline

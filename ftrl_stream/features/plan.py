@@ -12,6 +12,7 @@ from ftrl_stream.config.settings import FeatureSpec, Scalar, StreamSettings
 from ftrl_stream.errors import SettingsError
 from ftrl_stream.features import workspace as w
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES, MAX_TEXT_BYTES, MAX_TOKENS, MAX_VALUES
+from ftrl_stream.features.murmur import LANES, REST_ROWS
 from ftrl_stream.features.rules import CACHE_BITS
 from ftrl_stream.features.times import ANY_UNIT, UNITS
 
@@ -59,6 +60,7 @@ def make_workspace(
         text=text,
         leaves=np.zeros(MAX_VALUES + len(_RECORD_ROLES), w.LEAF),
         origins=np.zeros(MAX_TOKENS, w.ORIGIN),
+        rests=np.zeros((REST_ROWS, MAX_TOKENS + LANES), np.uint32),
         spare=np.zeros(2 * MAX_TOKENS, np.int64),
     )
 
@@ -107,6 +109,7 @@ class _Tables:
             self.plan["explode_bytes"] = len(explode.encode())
 
     def add_role(self, name: str, role: int) -> None:
+        self.plan["has_roles"] = True
         if name in _RECORD_ROLES:
             self.plan[_RECORD_ROLES[name]] |= np.uint64(1 << role)
         else:

@@ -11,9 +11,10 @@ from ftrl_stream.features.numbers import trim_string, write_integer
 from ftrl_stream.features.requests import hide_overridden, note_owners, note_presence
 from ftrl_stream.features.tokens import hash_leaves, read_leaves
 from ftrl_stream.features.workspace import EMPTY, IGNORE, STRING, UNEXPECTED, Record, Workspace
-from ftrl_stream.jit import inline, kernel
+from ftrl_stream.jit import inline, kernel, prefetch
 
 _TOMBSTONE = int(Reason.TOMBSTONE)
+_AHEAD_BYTES, _CACHE_LINE_BYTES = 2048, 64
 
 # The most that one message adds to the output.
 TOKEN_ROOM = MAX_MESSAGE_TOKENS + MAX_TOKENS
@@ -66,6 +67,7 @@ def fill_rows(
         refusal, count, out, items = _TOMBSTONE, 0, 0, 0
         if texts.ends[message] >= texts.starts[message]:
             stop = load(work.text, free, texts.data, texts.starts[message], texts.ends[message])
+            _fetch_ahead(texts, min(message + 1, len(texts.starts) - 1))
             refusal, count, out = read_leaves(work, free, stop, shared)
         if refusal == OK and shared:
             hide_overridden(work, shared, count)
@@ -104,6 +106,13 @@ def fill_rows(
             rows += 1
         message += 1
     return message, rows, tokens, id_bytes
+
+
+@inline
+def _fetch_ahead(texts: Texts, message: int) -> None:
+    start = texts.starts[message]
+    for at in range(start, min(texts.ends[message], start + _AHEAD_BYTES), _CACHE_LINE_BYTES):
+        prefetch(texts.data, at)
 
 
 @inline

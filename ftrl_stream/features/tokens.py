@@ -7,7 +7,7 @@ from ftrl_stream.features.flatten import OK, TOO_LARGE, flatten
 from ftrl_stream.features.kinds import DONE, next_token
 from ftrl_stream.features.limits import MAX_CROSS_PAIRS, MAX_TEXT_BYTES, MAX_TOKENS
 from ftrl_stream.features.memory import wide
-from ftrl_stream.features.murmur import hash_pair, hash_token
+from ftrl_stream.features.murmur import begin_token, finish_tokens, hash_pair
 from ftrl_stream.features.numbers import LARGEST
 from ftrl_stream.features.pairs import rename_pairs
 from ftrl_stream.features.rules import classify
@@ -39,6 +39,7 @@ def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Ar
     """Write the tokens of the first `count` leaves. Returns their number, or -1 if they are too many."""
     text, tokens = work.text, 0
     origins = work.origins[: MAX_TOKENS * work.plan[0]["traced"]]
+    output = (hashes, work.rests, values, origins)
     for index in range(count):
         leaf = work.leaves[index]
         kind = leaf["rule"]["kind"]
@@ -48,7 +49,7 @@ def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Ar
             if tokens == MAX_TOKENS:
                 return -1
             span = (wide(leaf["start"]), wide(leaf["end"]))
-            tokens = _add_token(text, span, index, 1.0, tokens, (hashes, values, origins))
+            tokens = _add_token(text, span, index, 1.0, tokens, output)
             continue
         at = wide(leaf["value"])
         while at != DONE:
@@ -59,16 +60,17 @@ def hash_leaves(work: Workspace, count: int, out: int, hashes: Array, values: Ar
                 break
             if tokens == MAX_TOKENS:
                 return -1
-            tokens, out = _add_token(text, (out, end), index, x, tokens, (hashes, values, origins)), end
+            tokens, out = _add_token(text, (out, end), index, x, tokens, output), end
+    finish_tokens(tokens, hashes, work.rests)
     return _cross(work, tokens, hashes, values) if len(work.crosses) else tokens
 
 
 @inline
 def _add_token(
-    text: Array, span: tuple[int, int], leaf: int, x: float, tokens: int, output: tuple[Array, Array, Array]
+    text: Array, span: tuple[int, int], leaf: int, x: float, tokens: int, output: tuple[Array, ...]
 ) -> int:
-    hashes, values, origins = output
-    hashes[uint64(tokens)] = hash_token(text, span[0], span[1])
+    hashes, rests, values, origins = output
+    begin_token(text, span[0], span[1], tokens, hashes, rests)
     if len(values):
         values[uint64(tokens)] = x
     if len(origins):

@@ -75,6 +75,7 @@ PLAN = np.dtype(
         ("time_unit", np.int64),
         ("needs_id_and_time", np.bool_),
         ("needs_label", np.bool_),
+        ("has_roles", np.bool_),
         ("has_tokens", np.bool_),
         ("has_pairs", np.bool_),
         ("traced", np.bool_),  # whether `origins` is filled in
@@ -94,4 +95,5 @@ class Workspace(NamedTuple):
     text: Array
     leaves: Array  # LEAF
     origins: Array  # ORIGIN
+    rests: Array  # what is left to hash of each token
     spare: Array  # integers that a stage needs only while it runs

@@ -11,6 +11,7 @@ from ftrl_stream.events import Reason
 from ftrl_stream.features.limits import MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_TOKENS
 
 Instance = Mapping[str, Any] | bytes | str
+_BUFFERS = (bytes, bytearray, memoryview, msgspec.Raw)
 
 CAUSES = {
     Reason.MALFORMED: "is not a valid JSON object",
@@ -60,7 +61,7 @@ def to_json(instance: Instance, index: int | None = 0) -> bytes:
     try:
         if isinstance(instance, dict):
             return _encode(instance)
-        if isinstance(instance, bytes | bytearray | memoryview | msgspec.Raw):
+        if isinstance(instance, _BUFFERS):
             return bytes(instance)
         return instance.encode() if isinstance(instance, str) else _encode(instance)
     except (TypeError, ValueError, RecursionError) as error:

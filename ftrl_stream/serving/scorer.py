@@ -41,7 +41,7 @@ class Contribution(NamedTuple):
         return self.weight * self.x
 
 
-class _Desk:
+class Desk:
     """What one thread needs while it scores."""
 
     def __init__(self, spec: FeatureSpec, fields: tuple[str, ...], traced: bool) -> None:
@@ -57,7 +57,7 @@ class _Desk:
 
 
 @functools.lru_cache(maxsize=16)
-def _idle_desks(_spec: bytes, _fields: tuple[str, ...], _traced: bool) -> list[_Desk]:
+def _idle_desks(_spec: bytes, _fields: tuple[str, ...], _traced: bool) -> list[Desk]:
     """Desks outlive a scorer, so that a new version does not start with cold ones."""
     return []
 
@@ -79,7 +79,7 @@ class Scorer:
         probabilities, missing = np.empty(len(instances)), None
         refused: dict[int, Reason] = {}
         done = scored = 0
-        desk = self._take_desk(False)
+        desk = self.take_desk()
         try:
             while scored < len(instances):
                 done, rows, bad, lacking = self._score_part(desk, texts, done, context is not None)
@@ -96,20 +96,35 @@ class Scorer:
 
     def score_one(self, instance: bytes, context: bytes | None = None) -> tuple[float, Array | None]:
         """The probability, and `missing` as in `Scores`. Raises `InstanceError`."""
-        desk = self._take_desk(False)
+        desk = self.take_desk()
         try:
-            return self._score_one(desk, instance, context)
+            return self.score_on(desk, instance, context)
         finally:
             self._idle[False].append(desk)
+
+    def take_desk(self, traced: bool = False) -> Desk:
+        """A desk that is the caller's alone."""
+        try:
+            return self._idle[traced].pop()
+        except IndexError:
+            return Desk(self._spec, self.fields, traced)
+
+    def score_on(self, desk: Desk, instance: bytes, context: bytes | None) -> tuple[float, Array | None]:
+        """As `score_one`. The instance's row and tokens stay in the output of the desk's scanner."""
+        texts = desk.scanner.one(instance) if context is None else Texts.of([context, instance])
+        _, _, bad, lacking = self._score_part(desk, texts, 0, context is not None)
+        if bad:
+            raise InstanceError(0, CAUSES[Reason(desk.scanner.output.rows["reason"][0])])
+        return desk.probabilities.item(0), desk.missing.copy() if lacking else None
 
     def explain(self, instance: bytes, context: bytes | None = None) -> list[Contribution]:
         """The bias, tokens, means of missing fields and late clicks. Their logits add up to the instance's.
 
         Raises `InstanceError`.
         """
-        desk = self._take_desk(True)
+        desk = self.take_desk(traced=True)
         try:
-            p, missing = self._score_one(desk, instance, context)
+            p, missing = self.score_on(desk, instance, context)
             parts = [
                 Contribution("(bias)", "(bias)", self._weights.bias, 1.0),
                 *token_contributions(desk.scanner, desk.scanner.output.rows[0], self._weights, self._signed),
@@ -133,20 +148,7 @@ class Scorer:
             if missing.intersection(name.split(CROSS))
         ]
 
-    def _take_desk(self, traced: bool) -> _Desk:
-        try:
-            return self._idle[traced].pop()
-        except IndexError:
-            return _Desk(self._spec, self.fields, traced)
-
-    def _score_one(self, desk: _Desk, instance: bytes, context: bytes | None) -> tuple[float, Array | None]:
-        texts = desk.scanner.one(instance) if context is None else Texts.of([context, instance])
-        _, _, bad, lacking = self._score_part(desk, texts, 0, context is not None)
-        if bad:
-            raise InstanceError(0, CAUSES[Reason(desk.scanner.output.rows["reason"][0])])
-        return desk.probabilities.item(0), desk.missing.copy() if lacking else None
-
-    def _score_part(self, desk: _Desk, texts: Texts, first: int, context: bool) -> tuple[int, int, int, int]:
+    def _score_part(self, desk: Desk, texts: Texts, first: int, context: bool) -> tuple[int, int, int, int]:
         """Returns the next text, and how many instances are on the desk, are refused and lack a field."""
         done, rows, tokens, _ = desk.scanner.fill(texts, first, context)
         if done < 0:

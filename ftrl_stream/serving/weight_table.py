@@ -5,11 +5,12 @@ from numpy import uint64
 
 from ftrl_stream.events import Array
 from ftrl_stream.features.memory import count_bits
-from ftrl_stream.jit import kernel
+from ftrl_stream.jit import direct, kernel
 from ftrl_stream.model.slots import slot_of
 from ftrl_stream.model.snapshot import Weights
 
 _GROUP = uint64(32)
+_NO_HASHES = np.empty(0, np.int32)
 
 
 class WeightTable:
@@ -23,10 +24,11 @@ class WeightTable:
         # For each 32 slots: a bit for each that has a weight, and above those the place of the first weight.
         self._groups = np.zeros(2**bits // _GROUP + 1, np.uint64)
         _mark(self._groups, slots)
+        self._look_up = direct(_look_up, self._groups, self._values, bits, _NO_HASHES, 0, np.empty(0))
 
     def look_up(self, hashes: Array, count: int, weights: Array) -> None:
-        """Write the weights of the first `count` tokens."""
-        _look_up(self._groups, self._values, self._bits, hashes, count, weights)
+        """Write the weights of the first `count` tokens. The arrays must be contiguous int32 and float64."""
+        self._look_up(self._groups, self._values, self._bits, hashes, count, weights)
 
 
 @kernel

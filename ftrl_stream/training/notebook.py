@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from ftrl_stream.config import FeatureSettings, load_settings, parse_settings
 from ftrl_stream.events import Array, Events, Messages, Reason, Texts
 from ftrl_stream.features.recent import RECENT_MESSAGES
-from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.snapshot import Snapshot, Weights
@@ -45,6 +44,8 @@ class Model:
     >>> model.predict_one({"site": "news", "price": 9}) > 0.5
     True
     """
+
+    _on_desk: bytes | None  # the instance that `_one` holds, so that it is hashed only once
 
     def __init__(self, settings: Mapping[str, Any] | str | PathLike[str] | None = None, **keys: Any) -> None:
         tables = {
@@ -84,7 +85,10 @@ class Model:
         learns or saves what it was given all the same.
         """
         text, clicked = to_json(instance), _label(label)
-        if isinstance(instance, dict) and len(text) < _QUEUED_BYTES:
+        if text == self._on_desk and not self._queue and not self._refused:
+            self._one_label[0] = clicked
+            self._learn_hashed(self._one, [text])
+        elif isinstance(instance, dict) and len(text) < _QUEUED_BYTES:
             self._queue.append(text)
             self._queued_labels.append(clicked)
             if len(self._queue) >= _QUEUED:
@@ -105,7 +109,11 @@ class Model:
 
     def predict_one(self, instance: Instance, context: Instance | None = None) -> float:
         """The click probability. Raises `ValueError`."""
-        return self._fresh_scorer().score_one(to_json(instance), context_to_json(context))[0]
+        scorer, text, self._on_desk = self._fresh_scorer(), to_json(instance), None
+        probability, _ = scorer.score_on(self._desk, text, context_to_json(context))
+        if context is None:
+            self._on_desk = text
+        return probability
 
     def predict_many(
         self, instances: Iterable[Instance], context: Instance | None = None
@@ -116,14 +124,11 @@ class Model:
         return scores.probabilities
 
     def _prepare(self, learner: Learner, saved: Checkpoint | None) -> None:
-        self._learner, self._scanner = learner, Scanner(learner.spec)
-        rows, hashes, values, ids, *_ = self._scanner.output
-        self._one = Events(rows[:1], hashes, values, ids)
-        self._one_label, self._one_reason = rows["label"][:1], rows["reason"][:1]
+        self._learner = learner
         self._place = saved.place if saved else None
         self._means = saved.field_means if saved else {}
         self._late_share = saved.served_late_share if saved else 0.0
-        self._scorer = self._new_scorer()
+        self._renew_scorer()
         self._queue: list[bytes] = []
         self._queued_labels: list[int] = []
         self._refused: list[Reason] = []  # of queued instances, until they are reported
@@ -131,10 +136,15 @@ class Model:
         self._seen = self._seen_by_means = learner.quality.examples + learner.downsampled
         self._means_due = self._next_means()
 
-    def _new_scorer(self) -> Scorer:
+    def _renew_scorer(self) -> None:
         spec, no_weights = self._learner.spec, Weights(np.empty(0, np.uint32), np.empty(0, np.float32))
         live = _LiveWeights(self._learner.model)
-        return Scorer(Snapshot(spec, no_weights, self._means, 0, None, self._late_share), live)
+        self._scorer = Scorer(Snapshot(spec, no_weights, self._means, 0, None, self._late_share), live)
+        self._desk = self._scorer.take_desk()
+        self._on_desk = None
+        rows, hashes, values, ids, *_ = self._desk.scanner.output
+        self._one = Events(rows[:1], hashes, values, ids)
+        self._one_label, self._one_reason = rows["label"][:1], rows["reason"][:1]
 
     def _next_means(self) -> int:
         """Means take a pass over all slots, so they are renewed at doubling, then at fixed, distances."""
@@ -144,8 +154,8 @@ class Model:
         if self._seen > self._seen_by_means:
             recent = [Messages(Texts.of(list(self._recent)))]
             self._means = field_means(self._learner.spec, None, recent, self._learner.model.weights())
-            self._scorer, self._seen_by_means = self._new_scorer(), self._seen
-            self._means_due = self._next_means()
+            self._seen_by_means, self._means_due = self._seen, self._next_means()
+            self._renew_scorer()
 
     def _learn_queued(self) -> None:
         if self._queue:
@@ -161,12 +171,13 @@ class Model:
             )
 
     def _learn(self, texts: list[bytes], labels: list[int], all_or_none: bool) -> None:
+        scanner, self._on_desk = self._desk.scanner, None
         # Where predicting and learning take turns, a batch's upkeep would be most of the time.
         if len(texts) == 1:
-            self._scanner.fill(self._scanner.one(texts[0]), 0, False)
+            scanner.fill(scanner.one(texts[0]), 0, False)
             examples, reasons, self._one_label[0] = self._one, self._one_reason, labels[0]
         else:
-            examples = self._scanner.scan(Messages(Texts.of(texts)))
+            examples = scanner.scan(Messages(Texts.of(texts)))
             reasons, examples.rows["label"] = examples.rows["reason"], labels
         if np.count_nonzero(reasons):
             refused = np.flatnonzero(reasons)
@@ -174,6 +185,9 @@ class Model:
                 raise InstanceError(int(refused[0]), CAUSES[Reason(reasons[refused[0]])])
             self._refused += map(Reason, reasons[refused].tolist())
             examples = examples.take(reasons == Reason.NONE)
+        self._learn_hashed(examples, texts)
+
+    def _learn_hashed(self, examples: Events, texts: list[bytes]) -> None:
         if self._learner.settings.keep_negatives < 1:
             toss_coins(examples, self._seen)
         self._learner.learn(examples)

@@ -12,7 +12,7 @@ from sklearn.feature_extraction import FeatureHasher
 
 from ftrl_stream.config import parse_settings
 from ftrl_stream.errors import SettingsError
-from ftrl_stream.features.murmur import hash_token
+from ftrl_stream.features.murmur import LANES, REST_ROWS, begin_token, finish_tokens
 from ftrl_stream.features.scanner import field_names
 from ftrl_stream.jit import kernel
 from tests.features import reference
@@ -65,8 +65,10 @@ def test_every_character_of_every_plane_hashes_as_in_mmh3(escaped):
 
 
 @kernel
-def _hash(text, size):
-    return hash_token(text, 0, size)
+def _hash(text, size, hashes, rests):
+    begin_token(text, 0, size, 0, hashes, rests)
+    finish_tokens(1, hashes, rests)
+    return hashes[0]
 
 
 def test_the_published_vectors_of_murmurhash3_hold():
@@ -75,9 +77,9 @@ def test_the_published_vectors_of_murmurhash3_hold():
     assert vectors
     for vector in vectors:
         data = bytes.fromhex(vector["input_hex"])
-        assert _hash(np.frombuffer(data + b"\xff" * 8, np.uint8), len(data)) % 2**32 == int(
-            vector["hash_u32"]
-        )
+        room = np.zeros(LANES, np.int32), np.zeros((REST_ROWS, LANES), np.uint32)
+        text = np.frombuffer(data + b"\xff" * 16, np.uint8)
+        assert _hash(text, len(data), *room) % 2**32 == int(vector["hash_u32"])
 
 
 def test_slots_and_signs_are_those_of_scikit_learn():

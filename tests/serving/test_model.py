@@ -141,3 +141,28 @@ def test_a_float32_in_a_frame_is_spelt_as_in_a_request():
         assert list(map(json.loads, all_to_json(each))) == rows
     for dtype in ("float32", "Float32"):
         assert all_to_json(pd.DataFrame({"a": [0.1, None]}, dtype=dtype)) == [b'{"a":0.1}', b'{"a":null}']
+
+
+def test_predicting_between_lessons_changes_nothing_that_is_learned():
+    first, second, context = {"a": 1, "n": 2.5}, {"a": 2, "n": -1}, {"c": 3}
+    asked, left_alone = (Model(l1=0, fields={"n": "numeric"}) for _ in range(2))
+
+    def ask_badly():
+        with pytest.raises(ValueError, match="not a valid JSON"):
+            asked.predict_one(b'{"a": 5, ')
+
+    questions = [
+        lambda: asked.predict_one(first),
+        lambda: asked.predict_one(second),
+        lambda: asked.predict_one(first, context),
+        lambda: (asked.predict_one(first), asked.predict_many([second])),
+        lambda: (asked.predict_one(first), ask_badly()),
+    ]
+    for ask in questions:
+        for lessons in ([first, first, second], [second, first]):
+            ask()
+            for number, instance in enumerate(lessons):
+                asked.learn_one(instance, number % 2)
+                left_alone.learn_one(instance, number % 2)
+    probes = [first, second, context]
+    assert asked.predict_many(probes).tolist() == left_alone.predict_many(probes).tolist()
