@@ -49,7 +49,7 @@ def make_workspace(
     tables.plan["needs_label"] = bool(label_field)
     tables.plan["traced"] = bool(tables.crosses)
     tables.plan["text_start"] = len(tables.text)
-    text = np.zeros(len(tables.text) + _TEXT_ROOM, np.uint8)
+    text = np.empty(len(tables.text) + _TEXT_ROOM, np.uint8)
     text[: len(tables.text)] = tables.text
     return w.Workspace(
         plan=tables.plan,
@@ -59,9 +59,9 @@ def make_workspace(
         rules=np.zeros(2**CACHE_BITS, w.RULE),
         text=text,
         leaves=np.zeros(MAX_VALUES + len(_RECORD_ROLES), w.LEAF),
-        origins=np.zeros(MAX_TOKENS, w.ORIGIN),
-        rests=np.zeros((REST_ROWS, MAX_TOKENS + LANES), np.uint32),
-        spare=np.zeros(2 * MAX_TOKENS, np.int64),
+        origins=np.empty(MAX_TOKENS, w.ORIGIN),
+        rests=np.empty((REST_ROWS, MAX_TOKENS + LANES), np.uint32),
+        spare=np.empty(2 * MAX_TOKENS, np.int64),
     )
 
 

@@ -32,6 +32,7 @@ _LABELS = {1: 1, 0: 0, -1: 0, "1": 1, "0": 0, "-1": 0, "true": 1, "false": 0}
 _QUEUED = 256
 _QUEUED_BYTES = 2**16  # a dict that is written in fewer is hardly ever past a limit
 _FIRST_MEANS_AFTER = 1000
+_MEANS_BATCH = 500
 
 
 class Model:
@@ -152,7 +153,9 @@ class Model:
 
     def _update_means(self) -> None:
         if self._seen > self._seen_by_means:
-            recent = [Messages(Texts.of(list(self._recent)))]
+            # The newest batch is scanned once more, for its names, so small ones are quicker.
+            texts, starts = list(self._recent), range(0, len(self._recent), _MEANS_BATCH)
+            recent = [Messages(Texts.of(texts[start : start + _MEANS_BATCH])) for start in starts]
             self._means = field_means(self._learner.spec, None, recent, self._learner.model.weights())
             self._seen_by_means, self._means_due = self._seen, self._next_means()
             self._renew_scorer()
