@@ -59,7 +59,8 @@ class Texts(NamedTuple):
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         ends = lengths.cumsum()
         starts = ends - lengths
-        ends[nulls] -= 1
+        if nulls:
+            ends[nulls] -= 1
         return cls(np.frombuffer(data, np.uint8), starts, ends)
 
     def take(self, which: Array | slice) -> "Texts":
