@@ -8,10 +8,12 @@ import math
 
 import numpy as np
 from msgspec import Struct, field
+from numpy import uint64
 from numpy.typing import NDArray
 
 from ftrl_stream.config import FeatureSettings, ModelSettings
 from ftrl_stream.events import Array, Events
+from ftrl_stream.features.limits import MAX_TOKENS
 from ftrl_stream.jit import inline, kernel, prefetch
 from ftrl_stream.model.slots import probability_of, slot_of, x_of
 from ftrl_stream.model.snapshot import Weights
@@ -22,6 +24,12 @@ from ftrl_stream.model.table import Table
 Rule = tuple[float, float, float, float, float, float]
 
 _PREFETCH_EXAMPLES = 2
+_ONE, _LANES = uint64(1), uint64(8)
+
+# Room for one example and the bias. In one record, the compiler can see that the columns do not overlap.
+_COLUMNS = ("x", "w", "root_n", "z", "n", "new_z", "new_n")
+_LENGTH = MAX_TOKENS + 72  # which keeps the columns in different cache sets
+_ROOM = np.dtype([("places", np.uint64, _LENGTH), *((name, np.float64, _LENGTH) for name in _COLUMNS)])
 
 
 class FtrlState(Struct):
@@ -55,7 +63,7 @@ class Ftrl:
         self.settings = settings
         self._rule = _rule(settings)
         self._hashing = (features.bits, features.signed)
-        self._scratch = _scratch(tokens=255)
+        self._scratch = np.zeros(1, _ROOM)
         state = state or FtrlState(np.empty(0, np.uint32), np.empty(0), np.empty(0))
         z, n = state.z, state.n
         if len(z) and self._rule[5] < state.most_n:
@@ -99,10 +107,8 @@ class Ftrl:
 
     def _learn(self, examples: Events, probabilities: Array) -> None:
         self._table.prepare(examples)
-        rows, cells, done = examples.rows, self._table.cells, 0
-        batch = (rows, examples.hashes, examples.values, probabilities)
-        while (done := _learn(cells, self._rule, self._hashing, batch, self._scratch, done)) < len(rows):
-            self._scratch = _scratch(tokens=2 * int(rows["token_end"][done] - rows["token_start"][done]))
+        batch = (examples.rows, examples.hashes, examples.values, probabilities)
+        _learn(self._table.cells.ravel(), self._rule, self._hashing, batch, self._scratch)
 
 
 def _rule(settings: ModelSettings) -> Rule:
@@ -110,11 +116,6 @@ def _rule(settings: ModelSettings) -> Rule:
     # The rate is alpha / (beta + sqrt(n)).
     root_n = max(alpha / settings.min_rate - beta, 0.0) if settings.min_rate else math.inf
     return alpha, beta, l1, l2, 1 / settings.keep_negatives, root_n * root_n
-
-
-def _scratch(tokens: int) -> Array:
-    """Room for one example and the bias. The odd length keeps the rows in different cache sets."""
-    return np.empty((8, tokens + 9))
 
 
 @inline
@@ -146,54 +147,53 @@ def _learn(
     hashing: tuple[int, bool],
     batch: tuple[Array, Array, Array, Array],
     scratch: Array,
-    first: int,
-) -> int:
-    """Returns the index of the first example that `scratch` is too small for, or else their number.
+) -> None:
+    """An example's z and n are gathered side by side, so that the roots and quotients run as vectors.
 
-    An example's z and n are gathered side by side, so that the roots and quotients run as vectors.
+    `cells` is flat. Indexes are unsigned, or each would be tested for a minus sign.
     """
     bits, signed = hashing
     rows, hashes, values, probabilities = batch
-    slots, x, w, root_n = scratch[0].view(np.uint64), scratch[1], scratch[2], scratch[3]
-    z, n, new_z, new_n = scratch[4], scratch[5], scratch[6], scratch[7]
-    slots[0], x[0] = 1 << bits, 1.0
-    for index in range(first, len(rows)):
-        coming = rows[min(index + _PREFETCH_EXAMPLES, len(rows) - 1)]
-        for token_hash in hashes[coming["token_start"] : coming["token_end"]]:
-            prefetch(cells, 2 * np.int64(slot_of(token_hash, bits)))
-
+    room = scratch[0]
+    places, x, w, root_n = room["places"], room["x"], room["w"], room["root_n"]
+    z, n, new_z, new_n = room["z"], room["n"], room["new_z"], room["new_n"]
+    places[0], x[0] = 2 << bits, 1.0
+    for index in range(len(rows)):
         row = rows[index]
-        own_hashes = hashes[row["token_start"] : row["token_end"]]
-        own_values = values[row["token_start"] : row["token_end"]]
-        count = len(own_hashes) + 1
-        if count > len(x):
-            return index
-        for token in range(count - 1):
-            slots[token + 1] = slot_of(own_hashes[token], bits)
-            x[token + 1] = x_of(own_hashes, own_values, token, signed)
+        first, count = uint64(row["token_start"]), uint64(row["token_end"] - row["token_start"] + 1)
+        if count > uint64(MAX_TOKENS + 1):
+            raise ValueError("An example has more tokens than the scanner ever makes.")
+        for k in range(_ONE, count):
+            places[k] = slot_of(hashes[first + k - _ONE], bits) << _ONE
+            x[k] = x_of(hashes, values, first + k - _ONE, signed)
         for k in range(count):
-            z[k], n[k] = cells[slots[k], 0], abs(cells[slots[k], 1])
-        for k in range(count):
-            root_n[k] = math.sqrt(n[k])
+            z[k], n[k] = cells[places[k]], cells[places[k] + _ONE]
+        # The spare lanes work on stale numbers, which is quicker than finishing a loop one by one.
+        whole_vectors = count + _LANES - _ONE & ~(_LANES - _ONE)
+        for k in range(whole_vectors):
+            root_n[k] = math.sqrt(abs(n[k]))
             w[k] = _weight(z[k], root_n[k], rule)
         logit = 0.0
         for k in range(count):
             logit += w[k] * x[k]
+        # Here the processor has little to do but wait for the sum.
+        coming = rows[min(index + _PREFETCH_EXAMPLES, len(rows) - 1)]
+        for token in range(uint64(coming["token_start"]), uint64(coming["token_end"])):
+            prefetch(cells, slot_of(hashes[token], bits) << _ONE)
         p = probabilities[index] = probability_of(logit)
 
         error = p - 1.0 if row["label"] else rule[4] * p
-        for k in range(count):
-            new_n[k] = _grown(n[k], error * x[k], x[k], rule)
+        for k in range(whole_vectors):
+            new_n[k] = _grown(abs(n[k]), error * x[k], x[k], rule)
             new_z[k] = z[k] + (error * x[k] - _shift(root_n[k], new_n[k], w[k], rule))
         for k in range(count):
-            cell = cells[slots[k]]
-            if cell[0] == z[k] and abs(cell[1]) == n[k]:
-                cell[0], cell[1] = new_z[k], new_n[k]
+            at_z, at_n = places[k], places[k] + _ONE
+            if cells[at_z] == z[k] and cells[at_n] == n[k]:
+                cells[at_z], cells[at_n] = new_z[k], new_n[k]
             else:  # The slot occurs twice, and its second update builds on the first.
-                grown = _grown(cell[1], error * x[k], x[k], rule)
-                cell[0] += error * x[k] - _shift(math.sqrt(cell[1]), grown, w[k], rule)
-                cell[1] = grown
-    return len(rows)
+                grown = _grown(cells[at_n], error * x[k], x[k], rule)
+                cells[at_z] += error * x[k] - _shift(math.sqrt(cells[at_n]), grown, w[k], rule)
+                cells[at_n] = grown
 
 
 @kernel
