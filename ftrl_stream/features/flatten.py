@@ -10,16 +10,16 @@ from ftrl_stream.features.limits import (
     MAX_TEXT_BYTES,
     MAX_VALUES,
 )
-from ftrl_stream.features.members import COMMA, EQUALS, NULL, add_leaf, read_plain_members
-from ftrl_stream.features.memory import BLOCK, append, byte, packed, put, put_word, short_word, transfer, word
-from ftrl_stream.features.numbers import DOT, NOT_JSON, PAST_LIMIT, read_number, trim_string
+from ftrl_stream.features.members import COMMA, EQUALS, add_leaf, read_plain_members
+from ftrl_stream.features.memory import SLACK, append, byte, put, put_word, transfer
+from ftrl_stream.features.numbers import DOT, PAST_LIMIT
 from ftrl_stream.features.strings import QUOTE, read_string
-from ftrl_stream.features.workspace import BOOLEAN, EMPTY, NO_ITEM, NUMBER, STRING
+from ftrl_stream.features.values import read_value
+from ftrl_stream.features.workspace import EMPTY, NO_ITEM
 from ftrl_stream.jit import inline
 
 OK, MALFORMED, TOO_LARGE = int(Reason.NONE), int(Reason.MALFORMED), int(Reason.TOO_LARGE)
 _COLON, _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b":[]{}"
-_TRUE, _FALSE = packed("true"), packed("false")
 _WHITE_SPACE = sum(1 << character for character in b" \t\n\r")
 
 
@@ -33,19 +33,6 @@ def _skip_space(text: Array, at: int) -> int:
     while is_space(byte(text, at)):
         at += 1
     return at
-
-
-@inline
-def _read_scalar(text: Array, at: int, out: int) -> tuple[int, int, int]:
-    """A number, boolean or null: the position after it, the end of its text at `out`, and its type."""
-    if byte(text, at) < _OPEN_LIST:
-        at, end = read_number(text, at, out)
-        return at, end, NUMBER
-    if short_word(text, at, 4) == NULL:
-        return at + 4, out, EMPTY
-    size = 4 if short_word(text, at, 4) == _TRUE else 5 if short_word(text, at, 5) == _FALSE else 0
-    put_word(text, out, word(text, at))
-    return at + size if size else NOT_JSON, out + size, BOOLEAN
 
 
 @inline
@@ -65,7 +52,7 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
 
     Returns why the message is refused or OK, the number of leaves, and where `text` is free again.
     """
-    out = stop + 2 * BLOCK
+    out = stop + SLACK
     at = _skip_space(text, at)
     if byte(text, at) != _OPEN_OBJECT:
         return MALFORMED, count, out
@@ -100,13 +87,9 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
 
         put(text, out, EQUALS)
         value = end = out = out + 1
-        opener = byte(text, at)
-        if opener == QUOTE:
-            at, out = read_string(text, at + 1, out)
-            end, holds = trim_string(text, value, out), STRING if out > value else EMPTY
-        elif opener | 0x20 != _OPEN_OBJECT:
-            at, out, holds = _read_scalar(text, at, out)
-            end = out
+        raw_start, opener = at, byte(text, at)
+        if opener | 0x20 != _OPEN_OBJECT:
+            at, end, out, holds = read_value(text, at, out)
         elif depth == MAX_DEPTH:
             return TOO_LARGE, count, out
         else:
@@ -122,7 +105,9 @@ def flatten(text: Array, at: int, stop: int, leaves: Array, count: int, stack: A
         if at < 0:
             return TOO_LARGE if at == PAST_LIMIT else MALFORMED, count, out
 
-        add_leaf(text, leaves[np.uint64(count)], (start, value, end, out), item_of, lists, holds)
+        add_leaf(
+            text, leaves[np.uint64(count)], (start, value, end, out), (raw_start, at), item_of, lists, holds
+        )
         count, out, item_of = count + 1, out + 1, NO_ITEM
 
         at = _skip_space(text, at)

@@ -22,11 +22,12 @@ from ftrl_stream.features.memory import (
 )
 from ftrl_stream.features.numbers import DOT, MINUS, ZERO, trim_string
 from ftrl_stream.features.strings import BACKSLASH, QUOTE
+from ftrl_stream.features.values import NULL, place_leaf
 from ftrl_stream.features.workspace import EMPTY, NO_ITEM, NUMBER, STRING, Record
 from ftrl_stream.jit import inline
 
-EQUALS, COMMA, _SPACE, _NINE = b"=, 9"
-NULL, _KEY_END = packed("null"), packed('":')
+EQUALS, COMMA, _SPACE, NINE = b"=, 9"
+_KEY_END = packed('":')
 _ZERO_AND_DIGIT, _ZERO_AND_DIGIT_BITS = packed("00"), uint64(0xF0FF)
 
 
@@ -38,13 +39,39 @@ def _skip_blanks(text: Array, at: int) -> int:
 
 
 @inline
+def string_stops(text: Array, at: int) -> uint64:
+    """A bit for each of the WINDOW bytes at `at`, set for all but plain ASCII inside a string."""
+    return (
+        ~within(text, at, 0x20, 0x7F)
+        | within(text, at, QUOTE, QUOTE)
+        | within(text, at, BACKSLASH, BACKSLASH)
+    )
+
+
+@inline
+def has_needless_zero(text: Array, at: int) -> bool:
+    # One test, as a branch on the number of digits would often be mispredicted.
+    return bool(word(text, at) & _ZERO_AND_DIGIT_BITS == _ZERO_AND_DIGIT)
+
+
+@inline
+def may_need_trimming(text: Array, at: int, size: int) -> bool:
+    # Whether a text ends in a zero cannot be foreseen, but few have a sign or a point.
+    return lowest_bit(within(text, at, MINUS, DOT)) < size
+
+
+@inline
 def add_leaf(
-    text: Array, leaf: Record, spans: tuple[int, int, int, int], item_of: int, lists: int, holds: int
+    text: Array,
+    leaf: Record,
+    spans: tuple[int, int, int, int],
+    raw: tuple[int, int],
+    item_of: int,
+    lists: int,
+    holds: int,
 ) -> None:
-    leaf["start"], leaf["value"], leaf["end"], leaf["written_end"] = spans
-    leaf["item_of"], leaf["lists"], leaf["type"], leaf["hidden"] = item_of, lists, holds, False
-    # Readers of numbers and times stop at this byte.
-    put(text, spans[3], 0)
+    place_leaf(text, leaf, spans, lists, holds)
+    leaf["raw_start"], leaf["raw_end"], leaf["item_of"] = raw[0], raw[1], item_of
 
 
 @inline
@@ -60,11 +87,7 @@ def read_plain_members(
         return at, out, count
     while count < MAX_VALUES and out < MAX_TEXT_BYTES - MAX_NAME_BYTES and byte(text, at) == QUOTE:
         key = at + 1
-        stops = (
-            ~within(text, key, 0x20, 0x7F)
-            | within(text, key, QUOTE, QUOTE)
-            | within(text, key, BACKSLASH, BACKSLASH)
-        )
+        stops = string_stops(text, key)
         key_end = key + lowest_bit(stops)
         if short_word(text, key_end, 2) != _KEY_END:
             break
@@ -80,17 +103,15 @@ def read_plain_members(
             if lowest_bit(stops >> skipped) != size or byte(text, after - 1) != QUOTE:
                 break
             holds = STRING if size else EMPTY
-        elif lowest_bit(~within(text, key, ZERO, _NINE) >> skipped) == size:
-            # One test, as a branch on the size would often be mispredicted.
-            if word(text, first) & _ZERO_AND_DIGIT_BITS == _ZERO_AND_DIGIT:
+        elif lowest_bit(~within(text, key, ZERO, NINE) >> skipped) == size:
+            if has_needless_zero(text, first):
                 break
             holds = NUMBER
         elif size == 4 and short_word(text, first, 4) == NULL:
             size, holds = 0, EMPTY
         else:
             break
-        # Whether a text ends in a zero cannot be foreseen, but few have a sign or a point.
-        may_trim = lowest_bit(within(text, key, MINUS, DOT) >> skipped) < size
+        may_trim = may_need_trimming(text, first, size)
         start = out
         if prefix_end:
             out = append(text, out, prefix, prefix_end)
@@ -98,6 +119,14 @@ def read_plain_members(
         put(text, value - 1, EQUALS)
         out = append(text, value, first, first + size)
         end = trim_string(text, value, out) if may_trim else out
-        add_leaf(text, leaves[uint64(count)], (start, value, end, out), wide(NO_ITEM), lists, holds)
+        add_leaf(
+            text,
+            leaves[uint64(count)],
+            (start, value, end, out),
+            (first - is_string, after),
+            wide(NO_ITEM),
+            lists,
+            holds,
+        )
         at, out, count = _skip_blanks(text, after + 1), out + 1, count + 1
     return at, out, count

@@ -16,8 +16,9 @@ from numba.extending import intrinsic
 from ftrl_stream.events import Array
 from ftrl_stream.jit import inline
 
-BLOCK = 16  # texts are copied in these, since a call of `memmove` would spill a loop's registers
+BLOCK = 32  # texts are copied and compared in these, since a call of `memmove` would spill a loop's registers
 WINDOW = 64  # a bit for each of these bytes fills a word
+SLACK = BLOCK  # between a message and what is written of it
 
 _INT64 = ir.IntType(64)
 
@@ -56,20 +57,44 @@ def _storer(size: int) -> Any:
     return intrinsic(store)
 
 
+def _vector(context: Any, builder: Any, array_type: Any, array: Any, at: Any, size: int) -> Any:
+    address = _address(context, builder, array_type, array, at, _INT64(size))
+    return builder.bitcast(address, ir.VectorType(ir.IntType(8), size).as_pointer())
+
+
 def _within(_context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
     """A bit for each of the WINDOW bytes at `at`, set where `low <= byte <= high`."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), WINDOW)
-        address = _address(context, builder, text, arguments[0], arguments[1], _INT64(WINDOW))
-        block = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
-        firsts = (builder.insert_element(vector(None), bound, _INT64(0)) for bound in arguments[2:])
+        window = builder.load(_vector(context, builder, text, arguments[0], arguments[1], WINDOW), align=1)
+        firsts = (builder.insert_element(window.type(None), bound, _INT64(0)) for bound in arguments[2:])
         zeros = ir.VectorType(ir.IntType(32), WINDOW)(None)
         lows, highs = (builder.shuffle_vector(first, first, zeros) for first in firsts)
-        inside = builder.icmp_unsigned("<=", builder.sub(block, lows), builder.sub(highs, lows))
+        inside = builder.icmp_unsigned("<=", builder.sub(window, lows), builder.sub(highs, lows))
         return builder.bitcast(inside, _INT64)
 
     return numba.uint64(text, numba.int64, numba.uint8, numba.uint8), generate
+
+
+def _differing(_context: Any, text: Any, first: Any, second: Any) -> Any:
+    """A bit for each of the BLOCK bytes at `first`, set where the byte at `second` is another."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        blocks = (_vector(context, builder, text, arguments[0], at, BLOCK) for at in arguments[1:])
+        differs = builder.icmp_unsigned("!=", *(builder.load(block, align=1) for block in blocks))
+        return builder.zext(builder.bitcast(differs, ir.IntType(BLOCK)), _INT64)
+
+    return numba.uint64(text, numba.int64, numba.int64), generate
+
+
+def _copy_block(_context: Any, target: Any, out: Any, source: Any, at: Any) -> Any:
+    """Copy BLOCK bytes from `source[at:]` to `target[out:]`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        block = builder.load(_vector(context, builder, source, arguments[2], arguments[3], BLOCK), align=1)
+        builder.store(block, _vector(context, builder, target, arguments[0], arguments[1], BLOCK), align=1)
+
+    return numba.void(target, numba.int64, source, numba.int64), generate
 
 
 def _transfer(_context: Any, target: Any, out: Any, source: Any, at: Any, size: Any) -> Any:
@@ -118,6 +143,8 @@ word: Callable[[Array, int], np.uint64] = _loader(8, numba.uint64)
 put: Callable[[Array, int, int], None] = _storer(1)
 put_word: Callable[[Array, int, np.uint64], None] = _storer(8)
 within: Callable[[Array, int, int, int], np.uint64] = intrinsic(_within)
+differing: Callable[[Array, int, int], np.uint64] = intrinsic(_differing)
+copy_block: Callable[[Array, int, Array, int], None] = intrinsic(_copy_block)
 transfer: Callable[[Array, int, Array, int, int], None] = intrinsic(_transfer)
 lowest_bit: Callable[[np.uint64], int] = intrinsic(_lowest_bit)
 count_bits: Callable[[np.uint64], np.uint64] = intrinsic(_count_bits)
@@ -136,26 +163,20 @@ def short_word(text: Array, at: int, size: int) -> np.uint64:
 
 
 @inline
-def _copy_block(text: Array, out: int, start: int) -> None:
-    low, high = word(text, start), word(text, start + 8)
-    put_word(text, out, low)
-    put_word(text, out + 8, high)
-
-
-@inline
 def append(text: Array, out: int, start: int, end: int) -> int:
     """Copy `text[start:end]` to `out`, and return where it ends. Spoils up to BLOCK bytes after that."""
-    # Apart from the loop, whose setting up would take longer than most texts do.
-    _copy_block(text, out, start)
-    if end - start > BLOCK:
-        for done in range(BLOCK, end - start, BLOCK):
-            _copy_block(text, out + done, start + done)
+    copy_block(text, out, text, start)
+    done = BLOCK
+    while done < end - start:
+        copy_block(text, out + done, text, start + done)
+        done += BLOCK
     return out + end - start
 
 
 @inline
 def same(text: Array, first: int, second: int, size: int) -> bool:
-    done = 0
-    while done < size and byte(text, first + done) == byte(text, second + done):
-        done += 1
-    return done == size
+    while size > BLOCK:
+        if differing(text, first, second):
+            return False
+        first, second, size = first + BLOCK, second + BLOCK, size - BLOCK
+    return lowest_bit(differing(text, first, second)) >= size

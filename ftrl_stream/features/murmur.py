@@ -1,15 +1,18 @@
-"""MurmurHash3 with seed 0, as the `mmh3` package computes it. Reads up to 16 bytes past a text."""
+"""MurmurHash3 with seed 0, as the `mmh3` package computes it. Reads up to 32 bytes past a text."""
 
 import numpy as np
 from numpy import uint32, uint64
 
 from ftrl_stream.events import Array
-from ftrl_stream.features.memory import short_word, word
+from ftrl_stream.features.limits import MAX_TOKENS
+from ftrl_stream.features.memory import BLOCK, copy_block, short_word, word
 from ftrl_stream.jit import inline
 
-LANES = 16
-# The rows of `rests`, after three of whole blocks.
-_TAIL, _SIZE, REST_ROWS = 3, 4, 5
+_LANES, _WORDS = 16, BLOCK // 4
+# For each token: its size, and its last bytes. One record, so that the compiler sees no overlap.
+RESTS = np.dtype(
+    [("sizes", np.uint32, MAX_TOKENS + _LANES), ("bytes", np.uint8, BLOCK * (MAX_TOKENS + _LANES))]
+)
 
 _C1 = uint64(0x87C37B91114253D5)
 _C2 = uint64(0x4CF5AD432745937F)
@@ -37,31 +40,33 @@ def _finish32(state: uint32, size: int) -> np.int32:
 
 @inline
 def begin_token(text: Array, start: int, end: int, token: int, hashes: Array, rests: Array) -> None:
-    """Absorb a text's whole runs of 16 bytes, and put the rest aside for `finish_tokens`."""
+    """Absorb a text's whole blocks, and put the rest aside for `finish_tokens`."""
     state, at = uint32(0), start
-    while at + 16 <= end:
-        for block in range(4):
+    while at + BLOCK <= end:
+        for block in range(_WORDS):
             state = _absorb32(state, uint32(word(text, at + 4 * block)))
-        at += 16
-    odd_bytes, place = end - start & 3, uint64(token)
-    hashes[place] = state
-    for block in range(3):
-        rests[block, place] = word(text, at + 4 * block)
-    rests[_TAIL, place], rests[_SIZE, place] = short_word(text, end - odd_bytes, odd_bytes), end - start
+        at += BLOCK
+    hashes[uint64(token)], rests[0]["sizes"][uint64(token)] = state, end - start
+    copy_block(rests[0]["bytes"], BLOCK * token, text, at)
 
 
 @inline
 def finish_tokens(count: int, hashes: Array, rests: Array) -> None:
-    """Make `mmh3.hash` of each text that was begun. Spoils `hashes` up to the next multiple of LANES.
+    """Make `mmh3.hash` of each text that was begun. Spoils `hashes` up to the next multiple of _LANES.
 
     This loop runs as vectors. One over a text's own blocks would end where the processor cannot foresee.
     """
-    for token in range(uint64(count + LANES - 1 & -LANES)):
-        state, size = uint32(hashes[token]), rests[_SIZE, token]
-        for block in range(3):
-            absorbed = _absorb32(state, rests[block, token])
-            state = absorbed if size & 15 >= 4 * block + 4 else state
-        hashes[token] = _finish32(uint32(state ^ _scramble32(rests[_TAIL, token])), size)
+    sizes, blocks = rests[0]["sizes"], rests[0]["bytes"].view(np.uint32)
+    for token in range(uint64(count + _LANES - 1 & -_LANES)):
+        state, size, tail = uint32(hashes[token]), sizes[token], uint32(0)
+        whole = uint32(size >> uint32(2) & uint32(_WORDS - 1))
+        for block in range(_WORDS):
+            bits = blocks[token * uint64(_WORDS) + uint64(block)]
+            # Masks in place of conditions, under which the compiler would load each word by a slow gather.
+            state = uint32(state ^ (state ^ _absorb32(state, bits)) & -uint32(uint32(block) < whole))
+            tail = uint32(tail | bits & -uint32(uint32(block) == whole))
+        tail = uint32(tail & uint32(uint32(uint32(1) << uint32(size << uint32(3) & uint32(31))) - uint32(1)))
+        hashes[token] = _finish32(uint32(state ^ _scramble32(tail)), size)
 
 
 @inline

@@ -12,7 +12,8 @@ from ftrl_stream.config.settings import FeatureSpec, Scalar, StreamSettings
 from ftrl_stream.errors import SettingsError
 from ftrl_stream.features import workspace as w
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES, MAX_TEXT_BYTES, MAX_TOKENS, MAX_VALUES
-from ftrl_stream.features.murmur import LANES, REST_ROWS
+from ftrl_stream.features.memory import SLACK
+from ftrl_stream.features.murmur import RESTS
 from ftrl_stream.features.rules import CACHE_BITS
 from ftrl_stream.features.times import ANY_UNIT, UNITS
 
@@ -49,7 +50,9 @@ def make_workspace(
     tables.plan["needs_label"] = bool(label_field)
     tables.plan["traced"] = bool(tables.crosses)
     tables.plan["text_start"] = len(tables.text)
-    text = np.empty(len(tables.text) + _TEXT_ROOM, np.uint8)
+    layout = np.zeros(1, w.LAYOUT)
+    layout["start"] = len(tables.text) + _TEXT_ROOM
+    text = np.empty(len(tables.text) + _TEXT_ROOM + w.LAYOUT_BYTES + SLACK, np.uint8)
     text[: len(tables.text)] = tables.text
     return w.Workspace(
         plan=tables.plan,
@@ -59,8 +62,9 @@ def make_workspace(
         rules=np.zeros(2**CACHE_BITS, w.RULE),
         text=text,
         leaves=np.zeros(MAX_VALUES + len(_RECORD_ROLES), w.LEAF),
+        layout=layout,
         origins=np.empty(MAX_TOKENS, w.ORIGIN),
-        rests=np.empty((REST_ROWS, MAX_TOKENS + LANES), np.uint32),
+        rests=np.empty(1, RESTS),
         spare=np.empty(2 * MAX_TOKENS, np.int64),
     )
 

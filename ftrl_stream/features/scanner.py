@@ -131,7 +131,7 @@ class Scanner:
         """The dotted names of a message's values, up to where it is malformed."""
         # A message has fewer values than bytes.
         leaves = self.work.leaves[: len(message)]
-        leaves["value"] = 0
+        leaves["value"], self.work.layout["credit"] = 0, 0
         self.scan(Messages(Texts.of([message])))
         wanted = (leaves["value"] > 0) & ((leaves["rule"]["kind"] != IGNORE) | (not features_only))
         spans = zip(leaves["start"][wanted].tolist(), leaves["value"][wanted].tolist(), strict=True)

@@ -5,13 +5,14 @@ from numpy import uint64
 from ftrl_stream.events import Array
 from ftrl_stream.features.flatten import OK, TOO_LARGE, flatten
 from ftrl_stream.features.kinds import DONE, next_token
+from ftrl_stream.features.layout import adopt, follow
 from ftrl_stream.features.limits import MAX_CROSS_PAIRS, MAX_TEXT_BYTES, MAX_TOKENS
 from ftrl_stream.features.memory import wide
 from ftrl_stream.features.murmur import begin_token, finish_tokens, hash_pair
 from ftrl_stream.features.numbers import LARGEST
 from ftrl_stream.features.pairs import rename_pairs
 from ftrl_stream.features.rules import classify
-from ftrl_stream.features.workspace import CATEGORY, CROSSED, EMPTY, IGNORE, TEXT, Record, Workspace
+from ftrl_stream.features.workspace import CATEGORY, CROSSED, EMPTY, IGNORE, NOWHERE, TEXT, Record, Workspace
 from ftrl_stream.jit import inline, kernel
 
 
@@ -23,6 +24,15 @@ def read_leaves(work: Workspace, at: int, stop: int, first: int) -> tuple[int, i
     """
     if stop < 0:
         return TOO_LARGE, first, at
+    count, out = follow(work.text, at, stop, work.leaves, first, work.layout[0])
+    if count:
+        return OK, first + count, out
+    return _read_in_full(work, at, stop, first)
+
+
+@kernel
+def _read_in_full(work: Workspace, at: int, stop: int, first: int) -> tuple[int, int, int]:
+    work.layout[0]["rules_at"] = NOWHERE
     reason, count, out = flatten(work.text, at, stop, work.leaves, first, work.spare)
     has_pairs = work.plan[0]["has_pairs"]
     while reason == OK:
@@ -31,6 +41,8 @@ def read_leaves(work: Workspace, at: int, stop: int, first: int) -> tuple[int, i
             break
         out, has_pairs = rename_pairs(work.text, out, work.leaves[first:count]), False
         reason = OK if out >= 0 else TOO_LARGE
+    if reason == OK and not work.plan[0]["has_pairs"]:
+        adopt(work.text, at, stop, out, work.leaves[first:count], work.layout[0])
     return reason, count, out
 
 

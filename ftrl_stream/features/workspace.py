@@ -47,10 +47,31 @@ LEAF = np.dtype(
         ("value", np.int32),  # just after the "="
         ("end", np.int32),
         ("written_end", np.int32),  # with the zeros that ended a string's fraction
+        ("raw_start", np.int32),  # the value as the message spells it
+        ("raw_end", np.int32),
         ("item_of", np.uint16),  # the length of the name of the outermost list whose item it begins
         ("lists", np.uint8),  # how many lists it lies in
         ("type", np.uint8),
         ("hidden", np.bool_),  # no part of the event at hand
+    ],
+    align=True,
+)
+
+# A message that others are likely to resemble.
+LAYOUT_LEAVES, LAYOUT_BYTES = 1024, 2**18
+NOWHERE = -1
+LAYOUT = np.dtype(
+    [
+        ("start", np.int64),  # of its copy in the text
+        ("stop", np.int64),
+        ("count", np.int64),
+        ("prefix_bytes", np.int64),  # what `flatten` wrote for it besides its leaves
+        ("credit", np.int64),  # the messages until it is replaced, unless one of them follows it
+        ("rules_at", np.int64),  # from which of the workspace's leaves on its rules still stand, or NOWHERE
+        ("leaves", LEAF, LAYOUT_LEAVES),
+        # A bit for each byte of the message at hand.
+        ("stops", np.uint8, LAYOUT_BYTES // 8 + 32),
+        ("no_digits", np.uint8, LAYOUT_BYTES // 8 + 32),
     ],
     align=True,
 )
@@ -94,6 +115,7 @@ class Workspace(NamedTuple):
     rules: Array  # RULE, a cache
     text: Array
     leaves: Array  # LEAF
+    layout: Array  # one LAYOUT
     origins: Array  # ORIGIN
-    rests: Array  # what is left to hash of each token
+    rests: Array  # one RESTS: what is left to hash of each token
     spare: Array  # integers that a stage needs only while it runs

@@ -17,7 +17,7 @@ def slot_of(token_hash: int, bits: int) -> np.uint64:
 
 
 @inline
-def x_of(hashes: Array, values: Array, token: int, signed: bool) -> float:
+def x_of(hashes: Array, values: Array, token: int | np.uint64, signed: bool) -> float:
     x: float = values[token] if len(values) else 1.0
     return -x if signed and hashes[token] < 0 else x
 

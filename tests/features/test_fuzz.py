@@ -25,6 +25,7 @@ SEEDS = [
     '{"id":"a1","t":"2026-01-01T00:00:04.5+01:00","n":-12.50e-1,"w":"é 😀\\n\\ud83d\\ude00","y":true}',
     '{ "ads" : [ {"id":1,"p":[{"name":"k","value":1.0}]}, {"id":"2.0","p":[["k",3]]} ], "t":1767225600.5 }',
     '{"n":[0,1e3,"7.10",null,false,{},[]],"e":{"n":0.30,"":"\\u00e9\\"\\\\\\/東"},"l":"-0"}',
+    '{"a":"x1","n":10,"e":{"b":"1.0","c":0,"d":"","a key that is longer than a block":null},"l":[7,"-0"]}',
 ]
 PIECES = [
     *(
@@ -50,8 +51,8 @@ EVERYTHING = {
 oracle = msgspec.json.Decoder(float_hook=str)
 
 
-def mutated(rng):
-    text = bytearray(rng.choice(SEEDS).encode())
+def mutated(rng, seed):
+    text = bytearray(seed)
     for _ in range(rng.choice([1, 1, 2, 4])):
         at, other = rng.randint(0, len(text)), rng.randint(0, len(text))
         piece = rng.choice(
@@ -77,7 +78,13 @@ def test_fuzzed_messages_are_judged_as_by_msgspec_and_hashed_as_by_the_reference
         settings.feature_spec(), settings.impressions, keep_ids=True, expected=["n", "e.n"], traced=True
     )
     while True:
-        batch = [mutated(rng) for _ in range(5000)]
+        # Among intact messages of one kind, a mutated one is held against their layout.
+        batch = [
+            mutated(rng, intact) if rng.random() < share else intact
+            for intact in map(str.encode, SEEDS)
+            for share in (0.6, 1)
+            for _ in range(600)
+        ]
         events = plain.scan(messages(batch))
         for message, reason, found in zip(batch, events.rows["reason"], tokens_by_row(events), strict=True):
             if reason == Reason.TOO_LARGE:

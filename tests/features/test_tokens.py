@@ -12,7 +12,7 @@ from sklearn.feature_extraction import FeatureHasher
 
 from ftrl_stream.config import parse_settings
 from ftrl_stream.errors import SettingsError
-from ftrl_stream.features.murmur import LANES, REST_ROWS, begin_token, finish_tokens
+from ftrl_stream.features.murmur import RESTS, begin_token, finish_tokens
 from ftrl_stream.features.scanner import field_names
 from ftrl_stream.jit import kernel
 from tests.features import reference
@@ -77,8 +77,8 @@ def test_the_published_vectors_of_murmurhash3_hold():
     assert vectors
     for vector in vectors:
         data = bytes.fromhex(vector["input_hex"])
-        room = np.zeros(LANES, np.int32), np.zeros((REST_ROWS, LANES), np.uint32)
-        text = np.frombuffer(data + b"\xff" * 16, np.uint8)
+        room = np.zeros(16, np.int32), np.zeros(1, RESTS)
+        text = np.frombuffer(data + b"\xff" * 32, np.uint8)
         assert _hash(text, len(data), *room) % 2**32 == int(vector["hash_u32"])
 
 
