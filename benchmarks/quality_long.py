@@ -3,6 +3,7 @@
 Losses are expected ones, under the true probabilities, so that the luck of the clicks hides no difference.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -155,8 +156,8 @@ def _joined(scenario: Scenario, every: Sequence[Settings]) -> list[Checkpoint]:
     join = Join(settings.join, Span())
     learners = [Learner(settings.feature_spec(), each.model) for each in every]
     with closing(Feeder(join, *map(SortedStream, zip(*batches, strict=True)))) as feeder:
-        for examples in feeder:
-            for learner in learners:
+        while not join.finished:
+            for examples, learner in itertools.product(feeder.step(), learners):
                 learner.learn(examples)
     place = Place(settings.impressions, settings.clicks, settings.join, join.state(), None)
     return [learner.checkpoint(place) for learner in learners]

@@ -145,6 +145,10 @@ class Events:
             rows = self.rows.compress(which) if which.dtype == bool else self.rows.take(which)
         return Events(rows, self.hashes, self.values, self.ids)
 
+    def where(self, mask: Array) -> "Events":
+        """Like `take`, but the rows are not copied if the mask keeps them all."""
+        return self if mask.all() else self.take(mask)
+
     def id_parts(self) -> list[list[str]]:
         """Each row's ID, as the texts of the fields that make it up."""
         data, separator = self.ids.tobytes(), bytes([ID_SEPARATOR])

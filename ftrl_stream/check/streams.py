@@ -124,7 +124,9 @@ def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> No
         )
     partitions = sample.partitions[rows["message"]]
     for number in np.unique(partitions):
-        Clock().assign_turns(rows, np.flatnonzero(partitions == number), grace_ms=0)
+        own = rows[partitions == number]
+        Clock().assign_turns(own, grace_ms=0)
+        rows[partitions == number] = own
     behind_ms = np.where(rows["reason"] == Reason.NONE, rows["turn_ms"] - rows["time_ms"], 0)
     worst_ms = float(np.quantile(behind_ms, 1 - TOLERATED))
     if worst_ms <= join.grace_ms:

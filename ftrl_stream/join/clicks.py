@@ -5,7 +5,7 @@ import numpy as np
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import Array
 from ftrl_stream.jit import kernel
-from ftrl_stream.join.id_table import EMPTY, IdTable, place_of
+from ftrl_stream.join.id_table import Buckets, IdTable, find, look_ahead, store
 
 CLICK = np.dtype(
     [
@@ -47,9 +47,9 @@ class ClickTable:
         return self._clicks[: self._count]
 
     @property
-    def latest(self) -> Array:
-        """The entries of an `IdTable` that leads to each ID's last click."""
-        return self._latest.entries
+    def latest(self) -> Buckets:
+        """Leads to each ID's last click."""
+        return self._latest.buckets
 
     def add(self, rows: Array, counted: Array) -> None:
         start, end = self._count, self._count + len(rows)
@@ -65,7 +65,7 @@ class ClickTable:
     def label(self, rows: Array) -> int:
         """Label the impressions that are not dropped. Returns how many clicks matched for the first time."""
         reach_ms = (self._settings.grace_ms, self._settings.window_ms)
-        matched, sum_ms = _label(self._latest.entries, self._clicks, rows, reach_ms, self.delays.counts)
+        matched, sum_ms = _label(self.latest, self._clicks, rows, reach_ms, self.delays.counts)
         self.delays.sum_ms += sum_ms
         return matched
 
@@ -79,28 +79,29 @@ class ClickTable:
         return unmatched
 
     def _link(self, start: int, end: int) -> None:
-        self._latest.reserve(end - start)
-        _link(self._latest.entries, self._clicks[:end], start)
+        self._latest.reserve(end)
+        _link(self.latest, self._clicks[:end], start)
         self._count = end
 
 
 @kernel
-def _link(entries: Array, clicks: Array, start: int) -> None:
+def _link(latest: Buckets, clicks: Array, start: int) -> None:
     for index in range(start, len(clicks)):
-        entry = entries[place_of(entries, clicks, index)]
-        clicks[index]["earlier"] = -1 if entry["value"] == EMPTY else entry["value"]
-        entry["id_hash"], entry["value"] = clicks[index]["id_hash"], index
+        look_ahead(latest, clicks, index)
+        clicks[index]["earlier"] = max(find(latest, clicks[index]["id_hash"]), -1)
+        store(latest, clicks[index]["id_hash"], index)
 
 
 @kernel
 def _label(
-    entries: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int], delay_counts: Array
+    latest: Buckets, clicks: Array, rows: Array, reach_ms: tuple[int, int], delay_counts: Array
 ) -> tuple[int, int]:
     grace_ms, window_ms = reach_ms
     matched = delay_sum_ms = 0
     for index in range(len(rows)):
         row = rows[index]
-        link = entries[place_of(entries, rows, index)]["value"]
+        look_ahead(latest, rows, index)
+        link = find(latest, row["id_hash"])
         while link >= 0 and not row["reason"]:
             click = clicks[link]
             # A click's turn is past the window if its stamp is, or if its partition's clock was by a grace.

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import BEGINNING, END, Array, Reason
-from ftrl_stream.jit import kernel
+from ftrl_stream.jit import inline, kernel
 
 STAMPS = 15
 
@@ -21,16 +21,15 @@ class Clock(Struct, frozen=True):
         """The best guess at the partition's newest time. The median itself is seven records behind."""
         return max(self.now_ms, int(self.stamps_ms[-1]))
 
-    def assign_turns(self, rows: Array, which: Array, grace_ms: int) -> tuple["Clock", Array]:
-        """Give each of `rows[which]`, the partition's next records, its `turn_ms`.
+    def assign_turns(self, rows: Array, grace_ms: int) -> tuple["Clock", Array]:
+        """Give each of `rows`, the partition's next records, its `turn_ms`.
 
         That is its own time or, for a straggler, one grace before the clock. Returns the
         clock after them all, and its reading after each. Dropped records do not move it.
         """
-        stamps_ms, readings_ms = self.stamps_ms.copy(), np.empty(len(which), np.int64)
-        ordered = np.append(np.sort(stamps_ms), END)
-        now_ms = _advance(self.now_ms, (stamps_ms, ordered), rows, which, grace_ms, readings_ms)
-        return Clock(now_ms, stamps_ms), readings_ms
+        ring_ms, readings_ms = self.stamps_ms.copy(), np.empty(len(rows), np.int64)
+        now_ms, oldest = _advance(self.now_ms, ring_ms, rows, grace_ms, readings_ms)
+        return Clock(now_ms, np.concatenate([ring_ms[oldest:], ring_ms[:oldest]])), readings_ms
 
 
 def drop_future(rows: Array, timestamps_ms: Array, settings: JoinSettings) -> None:
@@ -44,28 +43,34 @@ def drop_future(rows: Array, timestamps_ms: Array, settings: JoinSettings) -> No
 def drop_late(rows: Array, settings: JoinSettings) -> None:
     """Drop the impressions that came more than `lateness`, and more than `grace`, behind their clock."""
     late = rows["turn_ms"] - rows["time_ms"] > max(settings.lateness_ms - settings.grace_ms, 0)
-    rows["reason"][late & (rows["reason"] == Reason.NONE)] = Reason.LATE
+    if late.any():
+        rows["reason"][late & (rows["reason"] == Reason.NONE)] = Reason.LATE
+
+
+@inline
+def _later(ring_ms: Array, now_ms: int) -> int:
+    count = 0
+    for place in range(STAMPS):
+        count += ring_ms[place] > now_ms
+    return count
 
 
 @kernel
-def _advance(
-    now_ms: int, window: tuple[Array, Array], rows: Array, which: Array, grace_ms: int, readings_ms: Array
-) -> int:
-    stamps_ms, ordered = window
-    for index in range(len(which)):
-        row = rows[which[index]]
+def _advance(now_ms: int, ring_ms: Array, rows: Array, grace_ms: int, readings_ms: Array) -> tuple[int, int]:
+    """Returns the clock, and the place of the ring's oldest stamp."""
+    oldest, later = 0, _later(ring_ms, now_ms)
+    for index in range(len(rows)):
+        row = rows[index]
         if not row["reason"]:
-            oldest, newest = stamps_ms[0], row["time_ms"]
-            for place in range(STAMPS - 1):
-                stamps_ms[place] = stamps_ms[place + 1]
-            stamps_ms[STAMPS - 1] = newest
-            # One pass with no branch takes the oldest stamp out of the sorted ones and puts the newest in.
-            below = BEGINNING
-            for place in range(STAMPS):
-                kept = ordered[place] if ordered[place] < oldest else ordered[place + 1]
-                ordered[place] = max(below, min(kept, newest))
-                below = kept
-            now_ms = max(now_ms, ordered[STAMPS // 2])
+            later += (row["time_ms"] > now_ms) - (ring_ms[oldest] > now_ms)
+            ring_ms[oldest] = row["time_ms"]
+            oldest = oldest + 1 if oldest + 1 < STAMPS else 0
+            # The median is past the clock only when most stamps are, and is then the earliest of those.
+            while later > STAMPS // 2:
+                next_ms = END
+                for place in range(STAMPS):
+                    next_ms = min(next_ms, ring_ms[place] if ring_ms[place] > now_ms else END)
+                now_ms, later = next_ms, _later(ring_ms, next_ms)
         row["turn_ms"] = max(row["time_ms"], now_ms - grace_ms)
         readings_ms[index] = now_ms
-    return now_ms
+    return now_ms, oldest

@@ -140,10 +140,10 @@ class Join:
 
     def add_impressions(self, impressions: Events) -> None:
         valid, inside = self._enter(impressions.rows, self.impressions, self._recent_drops[0])
-        self.census = self.census.plus(impressions.rows["turn_ms"][valid])
         if not inside.all():
             self.recall(impressions.take(~inside))
-        self._queue(impressions.take(valid & inside))
+        self.census = self.census.plus(impressions.where(valid).rows["turn_ms"])
+        self._queue(impressions.where(valid & inside))
 
     def recall(self, impressions: Events) -> None:
         """Take impressions that were read before a restart. None is counted or learned twice."""
@@ -237,8 +237,7 @@ class Join:
             drop_between(rows, start_ms, end_ms, Reason.EXCLUDED)
 
     def _count_drops(self, impressions: Events) -> Events:
-        kept = self.impressions.drop_rows(impressions.rows)
-        return impressions if kept.all() else impressions.take(kept)
+        return impressions.where(self.impressions.drop_rows(impressions.rows))
 
     def _expire(self, closed_ms: int) -> None:
         # This takes a pass over all clicks, so it waits until a fair share of them can go.

@@ -12,7 +12,7 @@ from ftrl_stream.events import END, Array
 from ftrl_stream.jit import kernel
 from ftrl_stream.join.clicks import ClickTable
 from ftrl_stream.join.columns import Columns, from_columns, to_columns
-from ftrl_stream.join.id_table import place_of
+from ftrl_stream.join.id_table import Buckets, find, look_ahead
 
 # A horizon is cut into slabs of time, and each keeps the impressions with the lowest lots.
 SLABS = 8
@@ -125,11 +125,12 @@ def _late_share(sample: Array, frontier_ms: int) -> float | None:
 
 
 @kernel
-def _match(entries: Array, clicks: Array, sample: Array, reach_ms: tuple[int, int, int]) -> None:
+def _match(latest: Buckets, clicks: Array, sample: Array, reach_ms: tuple[int, int, int]) -> None:
     grace_ms, window_ms, horizon_ms = reach_ms
     for index in range(len(sample)):
         row = sample[index]
-        link = entries[place_of(entries, sample, index)]["value"]
+        look_ahead(latest, sample, index)
+        link = find(latest, row["id_hash"])
         while link >= 0:
             click = clicks[link]
             delay_ms = click["turn_ms"] - row["time_ms"]

@@ -59,13 +59,14 @@ def learning_order(events: Events) -> Array:
     """The indexes that sort `events` by turn, then ID hash, then time, then content."""
     if len(events) < 2:
         return np.arange(len(events))
-    # One sort of one number nearly always decides: the turn, and as much of the hash as fits below it.
+    # One sort of one number nearly always decides: the turn, as much of the hash as fits, and the index.
     rows = events.rows
-    turns_ms = (rows["turn_ms"] - rows["turn_ms"].min()).astype(np.uint64)
-    turn_bits = max(int(turns_ms.max()).bit_length(), 1)
-    keys = (turns_ms << np.uint64(64 - turn_bits)) | (rows["id_hash"] >> np.uint64(turn_bits))
-    order: Array = keys.argsort()
-    keys = keys.take(order)
+    keys, index_bits = np.empty(len(rows), np.uint64), len(rows).bit_length()
+    first_ms = int(rows["turn_ms"].min())
+    _pack_keys(rows, first_ms, max((int(rows["turn_ms"].max()) - first_ms).bit_length(), 1), index_bits, keys)
+    keys.sort()
+    order: Array = (keys & np.uint64(2**index_bits - 1)).view(np.int64)
+    keys >>= np.uint64(index_bits)
     same = keys[1:] == keys[:-1]
     if same.any():
         places = np.flatnonzero(np.append(same, False) | np.append(False, same))
@@ -75,6 +76,14 @@ def learning_order(events: Events) -> Array:
             np.lexsort((contents, tied["time_ms"], tied["id_hash"], tied["turn_ms"]))
         ]
     return order
+
+
+@kernel
+def _pack_keys(rows: Array, first_ms: int, turn_bits: int, index_bits: int, keys: Array) -> None:
+    for index in range(len(rows)):
+        key = np.uint64(rows[index]["turn_ms"] - first_ms) << np.uint64(64 - turn_bits)
+        key |= rows[index]["id_hash"] >> np.uint64(turn_bits)
+        keys[index] = key >> np.uint64(index_bits) << np.uint64(index_bits) | np.uint64(index)
 
 
 @kernel

@@ -59,7 +59,8 @@ class Trail:
     def extend(self, offset: int, clock: Clock, records: Events, readings_ms: Array) -> None:
         """`records` and the clock's readings after them lead up to `offset`."""
         rows = records.rows
-        is_early = (rows["turn_ms"] > readings_ms + self._early_ms) & (rows["reason"] == Reason.NONE)
+        if (is_early := rows["turn_ms"] > readings_ms + self._early_ms).any():
+            is_early &= rows["reason"] == Reason.NONE
         early = [Events.concatenate([records.take(is_early)])] if is_early.any() else []
         if len(self._marks) > 1 and clock.now_ms < self._marks[-2].clock.now_ms + 1000:
             early = self._marks.pop().early + early

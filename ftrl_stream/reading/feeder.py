@@ -3,7 +3,7 @@
 Clicks are read a window ahead, and impressions only as far as the clicks have closed windows.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from ftrl_stream.config.units import now_ms
@@ -72,10 +72,6 @@ class Feeder:
         self._scout: _Scout | None = None
         self._decided: Progress | None = None
         self._has_read = False
-
-    def __iter__(self) -> Iterator[Events]:
-        while not self.join.finished:
-            yield from self.step()
 
     def step(self) -> list[Events]:
         """Read a batch, and return the examples that are due. Blocks briefly if there is nothing to read."""

@@ -39,7 +39,7 @@ def scan_files(
     for path, messages, lines, events in scans:
         intake.note(messages, events)
         reasons = events.rows["reason"]
-        for reason in set(np.unique(reasons[reasons != 0]).tolist()) - {Reason.FILTERED}:
+        for reason in set(reasons[reasons != 0].tolist()) - {Reason.FILTERED}:
             for index in events.rows["message"][reasons == reason][: _SHOWN_OF_EACH_REASON - shown[reason]]:
                 shown[reason] += 1
                 cause = intake.explainer.record(Reason(reason), messages.values.item(index))

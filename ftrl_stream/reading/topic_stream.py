@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -117,16 +118,22 @@ class TopicStream:
 
     def _take(self, scanned: Scanned) -> Arrivals:
         events, partitions, offsets, _ = scanned
+        bounds = _run_bounds(partitions)
+        if len(bounds) > 2 * len(self._partitions):
+            order = partitions.argsort(kind="stable")
+            events, partitions, offsets = events.take(order), partitions.take(order), offsets.take(order)
+            bounds = _run_bounds(partitions)
         rows, fresh = events.rows, np.empty(len(events), bool)
-        for number in np.flatnonzero(np.bincount(partitions)).tolist():
-            which, partition = np.flatnonzero(partitions == number), self._partitions[number]
-            own_offsets = offsets.take(which)
-            fresh[which] = own_offsets >= partition.counted_offset
-            clock, readings_ms = partition.clock.assign_turns(rows, which, self._reading.settings.grace_ms)
-            stretch = Stretch(events.take(which), own_offsets, readings_ms, int(own_offsets[-1]) + 1)
+        for run in starmap(slice, pairwise(bounds)):
+            number = int(partitions[run.start])
+            partition = self._partitions[number]
+            fresh[run] = offsets[run] >= partition.counted_offset
+            clock, readings_ms = partition.clock.assign_turns(rows[run], self._reading.settings.grace_ms)
+            stretch = Stretch(events.take(run), offsets[run], readings_ms, int(offsets[run.stop - 1]) + 1)
             self._advance(number, stretch, clock)
         self._screen(rows)
-        self._report(rows["reason"] * fresh, partitions, offsets)
+        if self._reading.reject and rows["reason"].any():
+            self._report(self._reading.reject, rows["reason"] * fresh, partitions, offsets)
         return Arrivals(events) if fresh.all() else Arrivals(events.take(fresh), events.take(~fresh))
 
     def _add_partition(self, number: int) -> None:
@@ -146,10 +153,8 @@ class TopicStream:
     def _forget(self, forget_ms: int) -> None:
         """Clicks are read only once, so nothing is kept for reading them again."""
 
-    def _report(self, reasons: Array, partitions: Array, offsets: Array) -> None:
-        reject, topic = self._reading.reject, self._reading.log.topic
-        if reject is None:
-            return
+    def _report(self, reject: Reject, reasons: Array, partitions: Array, offsets: Array) -> None:
+        topic = self._reading.log.topic
         for index in np.flatnonzero((reasons != Reason.NONE) & (reasons != Reason.FILTERED)):
             reason = Reason(reasons[index]).name.lower()
             if not reject(topic, int(partitions[index]), int(offsets[index]), reason):
@@ -182,6 +187,11 @@ class TopicStream:
         if resumed := self._paused - paused:
             self._reader.add({number: self._partitions[number].next_offset for number in resumed})
         self._paused = paused
+
+
+def _run_bounds(partitions: Array) -> list[int]:
+    """Where the partition changes, and both ends."""
+    return [0, *(np.flatnonzero(partitions[1:] != partitions[:-1]) + 1).tolist(), len(partitions)]
 
 
 class ImpressionStream(TopicStream):

@@ -207,9 +207,10 @@ def test_spilling_to_disk_does_not_change_the_examples(tmp_path):
             SortedStream(scan_files(find_files(f"{tmp_path}/{name}*"), intake), memory_bytes)
             for name, intake in zip("ic", joined_intakes(settings), strict=True)
         ]
-        whole = Events.concatenate(
-            [Events.concatenate([part]) for part in Feeder(Join(settings.join, Span()), *streams)]
-        )
+        feeder, parts = Feeder(Join(settings.join, Span()), *streams), []
+        while not feeder.join.finished:
+            parts += [Events.concatenate([part]) for part in feeder.step()]
+        whole = Events.concatenate(parts)
         return whole.rows[["time_ms", "label"]].tolist(), whole.hashes.tolist()
 
     spilled = examples(600_000)
