@@ -7,6 +7,8 @@ runs only once it is called, so that `--help` waits for neither numba nor Kafka'
 import atexit
 import gc
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -17,6 +19,24 @@ COMMANDS = ["demo", "check", "train", "replay", "predict", "serve", "snapshots",
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the program. Its end is spared the 30 ms that Python takes to dismantle its modules."""
+        status = None
+
+        # Registered first, it runs last: after threads have ended, and after our libraries' clean-ups.
+        @atexit.register
+        def exit_at_once() -> None:
+            if isinstance(status, int):
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(status)
+
+        try:
+            return self.main(*args, **kwargs)
+        except SystemExit as end:
+            status = end.code
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return COMMANDS
 
@@ -42,5 +62,5 @@ def main() -> None:
     """Join impressions and clicks on Kafka, learn click probabilities online, and serve them."""
     # Imports and each batch of Kafka's messages make thousands of objects, none of them garbage in a cycle.
     gc.set_threshold(500_000)
-    # Nor is there any use in looking for cycles at exit.
-    atexit.register(gc.freeze)
+    # As NumPy is imported, OpenBLAS would start a spinning thread on each core. We multiply no large matrix.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
@@ -37,6 +38,10 @@ class Aside(Generic[Result]):
     def is_busy(self) -> bool:
         return self._running is not None
 
+    def is_done(self, wait_s: float = 0) -> bool:
+        """Whether `finish` would return at once. Blocks for up to `wait_s`."""
+        return self._running is None or bool(futures.wait([self._running], wait_s).done)
+
     def start(self, job: Callable[[], Result]) -> Result | None:
         """Blocks for the job before, and returns its result."""
         before = self.finish()
@@ -48,5 +53,5 @@ class Aside(Generic[Result]):
         running, self._running = self._running, None
         return running.result() if running else None
 
-    def close(self) -> None:
-        self._thread.shutdown()
+    def close(self, wait: bool = True) -> None:
+        self._thread.shutdown(wait)

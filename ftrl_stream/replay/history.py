@@ -12,12 +12,10 @@ from ftrl_stream.formats.checkpoint import Place
 from ftrl_stream.join.books import Books
 from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
-from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.logs import log
 from ftrl_stream.reading.feeder import Feeder
 from ftrl_stream.reading.files import SortedStream, scan_files
 from ftrl_stream.reading.intake import Intake, joined_intakes
-from ftrl_stream.reading.topics import Topics
 from ftrl_stream.replay.meter import Meter
 from ftrl_stream.training.coins import toss_coins
 from ftrl_stream.training.learner import Drops
@@ -81,6 +79,10 @@ class _Joined:
         self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
 
     def _from_topics(self) -> Iterator[Events]:
+        # A replay of files need not wait for Kafka's client.
+        from ftrl_stream.kafka.clients import Cluster
+        from ftrl_stream.reading.topics import Topics
+
         cluster = Cluster(self._settings.kafka)
         cluster.stop = self._meter.stop
         with (

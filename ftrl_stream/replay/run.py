@@ -1,19 +1,16 @@
 """Trains on history, and leaves the best model where it was asked for."""
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from ftrl_stream.config import Settings
-from ftrl_stream.errors import FtrlError, SettingsError
+from ftrl_stream.errors import SettingsError
 from ftrl_stream.formats.checkpoint import Checkpoint, save_checkpoint
-from ftrl_stream.kafka.clients import Cluster
-from ftrl_stream.kafka.election import Deposed, Seat
-from ftrl_stream.kafka.topics import prepare_topics
 from ftrl_stream.model.snapshot import Snapshot
 from ftrl_stream.replay.cohort import Cohort
 from ftrl_stream.replay.history import History, Source, open_history
@@ -22,9 +19,9 @@ from ftrl_stream.replay.outputs import Outputs, write_labels
 from ftrl_stream.replay.sweep import Variant, reads_of
 from ftrl_stream.replay.verdict import TokenWatch, judge
 from ftrl_stream.report.curve import Curve
-from ftrl_stream.training.gate import Gate, objection_to
+from ftrl_stream.training.finishing import finish_snapshot
+from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner, Observer, Summary
-from ftrl_stream.training.publishing import finish_snapshot
 
 
 class Result(NamedTuple):
@@ -66,7 +63,7 @@ def replay(
     if len(reads) > 1 and not all(path.is_file() for path in source.paths):
         raise SettingsError("This sweep must read the data again, which a pipe cannot do. Give it files.")
     with ExitStack() as stack:
-        seat = _take_seat(variants[0].settings, stack) if outputs.publish else None
+        publish = stack.enter_context(_right_to_publish(variants[0].settings)) if outputs.publish else None
         observers: list[Observer] = []
         if outputs.labels_out:
             observers.append(partial(write_labels, stack.enter_context(outputs.labels_out.open("wb"))))
@@ -88,7 +85,7 @@ def replay(
         if not meter.stop.is_set():
             judge(standings[0].summary, best.history, source, best.tokens.saw_any)
         meter.begin("finishing")
-        if outputs.save or outputs.report or seat:
+        if outputs.save or outputs.report or publish:
             checkpoint = best.learner.checkpoint(best.history.place)
             snapshot = finish_snapshot(checkpoint, best.variant.settings, best.history.intakes[0].recent)
             if outputs.save:
@@ -96,8 +93,8 @@ def replay(
             if outputs.report:
                 page = _render_report(best, checkpoint, standings, epochs, meter.stop.is_set())
                 outputs.report.write_text(page, encoding="utf-8")
-            if seat and not meter.stop.is_set():
-                _publish(seat, snapshot, best.gate)
+            if publish and not meter.stop.is_set():
+                publish(snapshot, best.gate)
     return standings
 
 
@@ -122,25 +119,8 @@ def _render_report(
     return render(Run(settings, checkpoint, models, best.curve, history.delays, recent, epochs, interrupted))
 
 
-def _take_seat(settings: Settings, stack: ExitStack) -> Seat:
-    cluster = Cluster(settings.kafka)
-    prepare_topics(cluster, settings.model.name)
-    seat = stack.enter_context(closing(Seat(cluster, settings.model.name)))
-    seat.take_or_refuse()
-    return seat
+def _right_to_publish(settings: Settings) -> AbstractContextManager[Callable[[Snapshot, Gate], None]]:
+    # Nor need they wait for Kafka's client.
+    from ftrl_stream.replay.publishing import right_to_publish
 
-
-def _publish(seat: Seat, snapshot: Snapshot, gate: Gate) -> None:
-    if objection := objection_to(snapshot.weights) or gate.objection():
-        raise FtrlError(
-            f"The model is not published ({objection}): a trainer would withhold it too.\n"
-            "Look at its learning curve with --report, then lower model.alpha or cut the bad stretch "
-            "out with join.exclude."
-        )
-    try:
-        seat.snapshots.publish(snapshot, full=True)
-    except Deposed:
-        raise FtrlError(
-            "The model is not published: a trainer has taken over its name meanwhile.\n"
-            "Stop that trainer, or publish under another model.name."
-        ) from None
+    return right_to_publish(settings)

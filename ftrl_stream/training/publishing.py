@@ -1,7 +1,7 @@
 """Publishes snapshots and checkpoints from a thread of their own, so that learning waits only for a copy."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from ftrl_stream.config import Settings
@@ -11,7 +11,8 @@ from ftrl_stream.kafka.election import Seat
 from ftrl_stream.logs import log
 from ftrl_stream.model.snapshot import Snapshot
 from ftrl_stream.monitoring.status import PublishingStatus
-from ftrl_stream.serving.field_means import field_means
+from ftrl_stream.reading.ahead import Aside
+from ftrl_stream.training.finishing import finish_snapshot
 from ftrl_stream.training.gate import HINTS, objection_to
 
 
@@ -25,34 +26,23 @@ class Edition(NamedTuple):
     objection: str | None
 
 
-def finish_snapshot(checkpoint: Checkpoint, settings: Settings, recent: list[Messages]) -> Snapshot:
-    """Fill in the checkpoint's field means from `recent` impressions, if there are any."""
-    snapshot = checkpoint.snapshot()
-    if recent:
-        checkpoint.field_means = field_means(snapshot.spec, settings.impressions, recent, snapshot.weights)
-    return snapshot._replace(field_means=checkpoint.field_means)
-
-
 class Publisher:
     def __init__(self, seat: Seat, settings: Settings, status: PublishingStatus) -> None:
         self._seat, self._settings, self._status = seat, settings, status
-        self._thread = ThreadPoolExecutor(1, "publisher")
-        self._running: Future[None] | None = None
+        self._publishing: Aside[None] = Aside("publisher")
 
     def is_free(self, wait_s: float = 0) -> bool:
         """Raises whatever the last publication raised, such as `Deposed`."""
-        try:
-            if self._running is not None:
-                self._running.result(wait_s)
-        except TimeoutError:
-            return False
-        return True
+        if is_done := self._publishing.is_done(wait_s):
+            self._publishing.finish()
+        return is_done
 
     def submit(self, edition: Edition) -> None:
-        self._running = self._thread.submit(self._publish, edition)
+        self._publishing.start(partial(self._publish, edition))
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False)
+        """Does not wait: a publication that is stuck in an outage ends only once the seat is closed."""
+        self._publishing.close(wait=False)
 
     def _publish(self, edition: Edition) -> None:
         checkpoint, status = edition.checkpoint, self._status

@@ -1,0 +1,76 @@
+"""What a command loads, how it ends, and what its log lines look like."""
+
+import json
+import logging
+import re
+import subprocess
+import sys
+
+import click
+import pytest
+
+from ftrl_stream.logs import log, log_to_stderr
+from tests.commands import run, write_lines
+from tests.world import traffic
+
+
+def test_commands_on_files_load_nothing_that_only_others_need(tmp_path, monkeypatch):
+    impressions, clicks = (
+        write_lines(tmp_path / f"{n}.jsonl", each) for n, each in enumerate(traffic(0, 300))
+    )
+    model = tmp_path / "model"
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    for arguments in (
+        ("replay", "--impressions", impressions, "--clicks", clicks, "--save", model),
+        ("predict", "--model", model, impressions),
+    ):
+        loaded = set(re.findall(r"\| +(\w+)", run(*arguments).stderr))
+        assert "numba" in loaded
+        assert not loaded & {"confluent_kafka", "prometheus_client", "rich", "jinja2", "polars", "starlette"}
+
+
+def test_the_quick_exit_waits_for_threads_and_clean_ups_and_keeps_output_and_status():
+    program = """
+import atexit, sys, threading
+from ftrl_stream import cli
+
+def command():
+    atexit.register(print, "cleaned", end="")
+    threading.Timer(0.1, print, ["joined"]).start()
+    sys.exit(3)
+
+cli.main.get_command = lambda *_: cli.click.command()(command)
+cli.main(["command"])
+"""
+    result = subprocess.run([sys.executable, "-E", "-c", program], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (3, "joined\ncleaned", "")
+
+
+@pytest.fixture
+def logged(capsys, monkeypatch):
+    def lines(on_terminal):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+        monkeypatch.setattr(logging.root, "handlers", [])
+        log_to_stderr()
+        log.debug("unheard")
+        log.info("100% done", topic="clicks", cause="a\nb", span=range(2))
+        log.error("failed", exc_info=ValueError("why"))
+        log.setLevel(logging.NOTSET)
+        return capsys.readouterr().err.splitlines()
+
+    return lines
+
+
+def test_off_a_terminal_each_log_line_is_a_json_object(logged):
+    first, second = map(json.loads, logged(on_terminal=False))
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", first.pop("timestamp"))
+    fields = {"topic": "clicks", "cause": "a\nb", "span": "range(0, 2)"}
+    assert first == {"event": "100% done", "level": "info", **fields}
+    assert (second["level"], second["exception"]) == ("error", "ValueError: why")
+
+
+def test_on_a_terminal_a_log_line_is_words(logged):
+    first, _, trace = map(click.unstyle, logged(on_terminal=True))
+    words = r"\[info +\] 100% done +cause='a\\nb' span=range\(0, 2\) topic=clicks"
+    assert re.fullmatch(rf"\d\d:\d\d:\d\d {words}", first)
+    assert trace == "ValueError: why"
