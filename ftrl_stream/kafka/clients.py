@@ -24,7 +24,11 @@ PATIENCE_S = 7.0  # for a broker's first answer
 _REPEAT_LOG_AFTER_S = 30.0
 
 # Users may change these in [kafka.client].
-_TUNING: Config = {"client.id": "ftrl-stream", "reconnect.backoff.max.ms": 1000}
+_TUNING: Config = {
+    "client.id": "ftrl-stream",
+    "reconnect.backoff.ms": 20,  # every new client waits half of this before its first request
+    "reconnect.backoff.max.ms": 1000,
+}
 _CONSUMER_TUNING: Config = {
     "group.id": "ftrl-stream",  # librdkafka wants one, though a reader never joins it
     "fetch.queue.backoff.ms": 10,

@@ -10,7 +10,7 @@ from confluent_kafka.cimpl import NewPartitions
 from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, MissingTopicError
 from ftrl_stream.kafka.faults import explain, explained, is_refusal
 from ftrl_stream.kafka.membership import Member, trainer_id
-from ftrl_stream.kafka.topics import create_topic
+from ftrl_stream.kafka.topics import create_missing
 from ftrl_stream.kafka.transactions import Transactions
 from ftrl_stream.kafka.versions import Record
 from ftrl_stream.kafka.writing import Offsets, deliver
@@ -41,7 +41,7 @@ def prepare_examples(cluster: Cluster, model_name: str, partitions: int) -> None
         if len(cluster.partitions(topic)) >= partitions:
             return
     except MissingTopicError:
-        return create_topic(cluster, topic, _EXAMPLES, partitions)
+        return create_missing(cluster, {topic: _EXAMPLES}, partitions)
     admin = cluster.admin()
     with explained(f'adding partitions to "{topic}"'):
         try:

@@ -9,6 +9,7 @@ from ftrl_stream.kafka.faults import explain, is_refusal
 from ftrl_stream.kafka.topics import topics_of
 
 _SESSION_MS = 6000  # the least that a broker allows by default
+_POLL_S = 0.05  # nothing can wake a poll, so leaving waits for its end
 _GROUP_RULES: Config = {
     "group.protocol": "classic",  # the newer protocol's session is the broker's to set, and lasts 45 s
     "partition.assignment.strategy": "cooperative-sticky",  # a member that joins takes no more than its share
@@ -69,7 +70,7 @@ class Member:
     def _run(self, consumer: Consumer) -> None:
         try:
             while not self._leaving.is_set():
-                message = consumer.poll(0.2)
+                message = consumer.poll(_POLL_S)
                 if message is not None and (error := message.error()):
                     self._report(error)
         except KafkaException as error:

@@ -16,35 +16,42 @@ from confluent_kafka import (
 )
 
 from ftrl_stream.errors import FtrlError
-from ftrl_stream.kafka.clients import PATIENCE_S, Cluster
+from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, Config
 from ftrl_stream.kafka.faults import explain, is_refusal
 from ftrl_stream.kafka.versions import Catalogue, Record
 from ftrl_stream.logs import log
 
 _LOOK_EVERY_S = 2.0
 _STALLED_AFTER_S = 30.0
-_RULES = {
+_RULES: Config = {
     "isolation.level": "read_committed",  # whatever the user wants of the input topics
     "max.partition.fetch.bytes": 8 * 2**20,  # the default has room for one chunk in a round trip
 }
+# The end shows only once a fetch has waited in vain. Kept up for long, such short waits would cost CPU.
+_HURRIED = {"fetch.wait.max.ms": 5}
 
 
 class Tail:
-    """Follows one topic through outages, and through its absence, deletion and re-creation."""
+    """Follows one topic through outages, and through its absence, deletion and re-creation.
+
+    A `hurried` one finds the end sooner, and is to be closed once it has.
+    """
 
     def __init__(
-        self, cluster: Cluster, topic: str, keeps_payloads: bool, offset: int = OFFSET_BEGINNING
+        self, cluster: Cluster, topic: str, keeps_payloads: bool, offset: int = 0, hurried: bool = False
     ) -> None:
         self.topic = topic
         self.catalogue = Catalogue(keeps_payloads)
         self.caught_up = False  # has reached the end since it last started
         self.is_missing = False
         self._cluster = cluster
+        self._is_hurried = hurried
         self._faults: deque[KafkaError] = deque(maxlen=100)
         self._admin = cluster.admin({"error_cb": self._faults.append})
         self._topic_id: str | None = None
         self._description: Future[Any] | None = None
         self._next_look_s = 0.0
+        # A new client takes half a second to look up OFFSET_BEGINNING. If 0 is gone, we start over from it.
         self._open(offset)
 
     def advance(self, timeout_s: float) -> bool:
@@ -66,23 +73,29 @@ class Tail:
         return has_read
 
     def find_end_again(self) -> None:
-        """Make `caught_up` wait for all that is committed by now: an end seen before may be stale."""
-        self.caught_up = False
-        self._consumer.assign([TopicPartition(self.topic, 0, self.catalogue.next_offset or OFFSET_BEGINNING)])
+        """Make `caught_up` wait for all that is committed by now: an end seen before may be stale.
+
+        The tail is hurried from here on.
+        """
+        self._is_hurried = True
+        self._reopen(self.catalogue.next_offset)
 
     def close(self) -> None:
         self._consumer.close()
 
     def _open(self, offset: int) -> None:
-        self._consumer = self._cluster.consumer(_RULES)
+        self._consumer = self._cluster.consumer(_RULES | _HURRIED if self._is_hurried else _RULES)
         self._consumer.assign([TopicPartition(self.topic, 0, offset)])
+
+    def _reopen(self, offset: int) -> None:
+        self._consumer.close()
+        self._open(offset)
+        self.caught_up = False
 
     def _start_over(self) -> None:
         # A new client, as the old one remembers the old topic's leader epoch and can stall on it.
-        self._consumer.close()
-        self._open(OFFSET_BEGINNING)
+        self._reopen(OFFSET_BEGINNING)
         self.catalogue.start_over()
-        self.caught_up = False
 
     def _take(self, message: Message) -> None:
         error = message.error()
@@ -124,7 +137,7 @@ class Tail:
 def read_catalogue(cluster: Cluster, topic: str, keeps_payloads: bool) -> Catalogue:
     """All that `topic` holds now. Blocks, and raises `FtrlError`."""
     cluster.partitions(topic)
-    with closing(Tail(cluster, topic, keeps_payloads)) as tail:
+    with closing(Tail(cluster, topic, keeps_payloads, hurried=True)) as tail:
         heard_s = time.monotonic()
         while not tail.caught_up:
             if tail.advance(0.5):

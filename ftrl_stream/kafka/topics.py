@@ -42,14 +42,17 @@ def prepare_topics(cluster: Cluster, model_name: str, dry_run: bool = False) -> 
     if cluster.embedded:
         return
     topics = topics_of(model_name)
+    missing = {}
     for topic, config in zip(topics, (_VERSIONS, _VERSIONS, _REJECTED), strict=True):
         try:
             partitions = cluster.partitions(topic)
         except MissingTopicError:
-            create_topic(cluster, topic, config, dry_run=dry_run)
+            missing[topic] = config
         else:
             if topic != topics.rejected:
                 _verify(cluster, topic, len(partitions))
+    if missing:
+        create_missing(cluster, missing, dry_run=dry_run)
 
 
 def restore_topics(cluster: Cluster, model_name: str) -> None:
@@ -61,28 +64,39 @@ def restore_topics(cluster: Cluster, model_name: str) -> None:
         time.sleep(PATIENCE_S)  # or the callers' tries would flood the log
 
 
-def create_topic(
-    cluster: Cluster, topic: str, config: dict[str, str], partitions: int = 1, dry_run: bool = False
+def create_missing(
+    cluster: Cluster, configs: dict[str, dict[str, str]], partitions: int = 1, dry_run: bool = False
 ) -> None:
-    """Blocks until brokers know it. It may exist already. Raises `FtrlError`."""
+    """Create a topic for each key, unless it exists. Blocks until brokers know them. Raises `FtrlError`."""
     admin = cluster.admin()
-    with explained(f'creating "{topic}", which you may also do yourself as docs/snapshots.md shows'):
-        try:
-            wanted = NewTopic(topic, num_partitions=partitions, replication_factor=-1, config=config)
-            admin.create_topics([wanted], request_timeout=PATIENCE_S, validate_only=dry_run)[topic].result()
-            if dry_run:
-                return
-            log.info("Created a topic", topic=topic)
-        except KafkaException as error:
-            # Two trainers may start together.
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise
-    # Brokers hear of a topic a moment after its creation is confirmed.
-    for _ in range(50):
+    wanted = [
+        NewTopic(topic, num_partitions=partitions, replication_factor=-1, config=config)
+        for topic, config in configs.items()
+    ]
+    answers = admin.create_topics(wanted, request_timeout=PATIENCE_S, validate_only=dry_run)
+    for topic in configs:
+        with explained(f'creating "{topic}", which you may also do yourself as docs/snapshots.md shows'):
+            try:
+                answers[topic].result()
+                if not dry_run:
+                    log.info("Created a topic", topic=topic)
+            except KafkaException as error:
+                # Two trainers may start together.
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+    if not dry_run:
+        for topic in configs:
+            _await_topic(cluster, topic)
+
+
+def _await_topic(cluster: Cluster, topic: str) -> None:
+    """Brokers hear of a topic a moment after its creation is confirmed."""
+    deadline_s = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline_s:
         with suppress(MissingTopicError):
             cluster.partitions(topic)
             return
-        time.sleep(0.1)
+        time.sleep(0.02)
 
 
 def topic_config(cluster: Cluster, topic: str) -> dict[str, str]:

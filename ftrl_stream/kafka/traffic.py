@@ -7,7 +7,7 @@ from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Texts
 from ftrl_stream.kafka.clients import Cluster, MissingTopicError
 from ftrl_stream.kafka.faults import explain
-from ftrl_stream.kafka.topics import create_topic
+from ftrl_stream.kafka.topics import create_missing
 
 
 def create_topics(cluster: Cluster, settings: Settings, partitions: int = 4) -> None:
@@ -16,7 +16,7 @@ def create_topics(cluster: Cluster, settings: Settings, partitions: int = 4) -> 
         try:
             cluster.partitions(topic)
         except MissingTopicError:
-            create_topic(cluster, topic, {}, partitions)
+            create_missing(cluster, {topic: {}}, partitions)
 
 
 class TrafficWriter:

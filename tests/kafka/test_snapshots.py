@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 
 from ftrl_stream.config import KafkaSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.election import Deposed
 from ftrl_stream.kafka.snapshots import SnapshotFollower, newest_snapshot
+from ftrl_stream.kafka.tail import read_catalogue
 from ftrl_stream.kafka.topics import prepare_topics
 from tests.kafka.models import model, same, taken_seat, wait_for, wait_for_step
 from tests.kafka.outside_reader import live_records, read_records
@@ -36,6 +37,14 @@ def test_a_follower_may_start_before_the_topic_and_outlives_its_deletion(kafka, 
             assert same(found.snapshot, model(step))
             assert follower.poll(0) is None
             kafka.delete_topic(f"{name}.snapshots")
+
+
+def test_a_topic_whose_first_records_are_gone_is_read_from_where_it_starts_now(kafka, cluster):
+    topic = kafka.topic()
+    kafka.produce(topic, [b"1", b"2", b"3"], key=lambda value: b"version/%b/0" % value)
+    for deletion in kafka.admin.delete_records([TopicPartition(topic, 0, 1)]).values():
+        deletion.result(30)
+    assert [entry.number for entry in read_catalogue(cluster, topic, False).entries()] == [2, 3]
 
 
 def test_a_topic_deleted_under_the_owner_comes_back_with_what_it_writes_next(kafka, cluster, name):
