@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import click
 
-from ftrl_stream.cli.options import DURATION, json_option, with_settings
+from ftrl_stream.cli.options import DURATION, is_given, json_option, with_settings
 from ftrl_stream.cli.results import print_summary
 from ftrl_stream.config import Settings
 
@@ -34,10 +34,7 @@ def demo(settings: Settings, duration_ms: int, as_json: bool) -> None:
     from ftrl_stream.simulation.demo_view import demo_view
 
     log_to_stderr(logging.WARNING)
-    # By identity: a user who writes out the default address means it.
-    unset = Settings()
-    has_cluster = settings.kafka.bootstrap_servers is not unset.kafka.bootstrap_servers
-    has_metrics = settings.metrics.listen is not unset.metrics.listen
+    has_cluster, has_metrics = is_given("kafka", "bootstrap_servers"), is_given("metrics", "listen")
     settings = demo_settings(settings)
     with nullcontext(Cluster(settings.kafka)) if has_cluster else embedded_cluster() as cluster:
         create_topics(cluster, settings)

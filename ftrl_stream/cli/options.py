@@ -10,8 +10,10 @@ from typing import Any
 
 import click
 
-from ftrl_stream.config import load_settings
+from ftrl_stream.config.loading import build_settings, given_tables
 from ftrl_stream.config.units import parse_duration, parse_time
+
+_GIVEN = "ftrl_stream.given"
 
 
 class _Parsed(click.ParamType[int]):
@@ -48,6 +50,11 @@ def settings_files() -> list[Path]:
     return [config] if config else []
 
 
+def is_given(section: str, key: str) -> bool:
+    """Whether the running command's user has set this, be it to its default."""
+    return key in click.get_current_context().meta[_GIVEN].get(section, {})
+
+
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Add `-c` and `--set`, and call `command` with the loaded `Settings` as its first argument."""
 
@@ -57,7 +64,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     def run(config: Path | None, flags: tuple[str, ...], **options: Any) -> None:
         from ftrl_stream.logs import log_to_stderr
 
-        settings = load_settings(config, os.environ, flags)
+        given = click.get_current_context().meta[_GIVEN] = given_tables(config, os.environ, flags)
+        settings = build_settings(given)
         log_to_stderr()
         command(settings, **options)
 

@@ -42,21 +42,26 @@ KEYS = dict(_known_keys())
 
 def load_settings(file: Path | None, environment: Mapping[str, str], flags: Iterable[str] = ()) -> Settings:
     """Flags (`section.key=value`) beat the environment, which beats the file. Raises `SettingsError`."""
+    return build_settings(given_tables(file, environment, flags))
+
+
+def given_tables(file: Path | None, environment: Mapping[str, str], flags: Iterable[str]) -> Tables:
+    """What the user has set, by section, without the defaults. Raises `SettingsError`."""
     tables: Tables = {}
     for name, value in _flatten(_read(file) if file else {}):
         _assign(tables, name, value)
     for variable, text in environment.items():
         if variable.startswith("FTRL_") and "__" in variable:
             _assign_text(tables, _name_of_variable(variable), text)
-    return _build_with(tables, flags)
+    return _with_flags(tables, flags)
 
 
 def change_settings(settings: Settings, flags: Iterable[str]) -> Settings:
     """`settings` with each `section.key=value` applied. Raises `SettingsError`."""
-    return _build_with(msgspec.to_builtins(settings), flags)
+    return build_settings(_with_flags(msgspec.to_builtins(settings), flags))
 
 
-def _build_with(tables: Tables, flags: Iterable[str]) -> Settings:
+def _with_flags(tables: Tables, flags: Iterable[str]) -> Tables:
     for flag in flags:
         name, equals, text = flag.partition("=")
         # What follows a mistyped "=" may be a password, and may hold an "=" of its own.
@@ -64,7 +69,7 @@ def _build_with(tables: Tables, flags: Iterable[str]) -> Settings:
         if not equals or (start != name.strip() and start.lower().startswith(_CLIENT_TABLES)):
             raise SettingsError(f'--set {start} has no value. Write it as "--set section.key=value".')
         _assign_text(tables, name.strip(), text.strip())
-    return _build(tables)
+    return tables
 
 
 def parse_settings(values: Mapping[str, Any]) -> Settings:
@@ -72,7 +77,7 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
     tables: Tables = {}
     for name, value in _flatten(values):
         _assign(tables, name, value)
-    return _build(tables)
+    return build_settings(tables)
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -157,7 +162,8 @@ def _assign(tables: Tables, name: str, value: Any) -> None:
     table[field] = table.get(field, {}) | parsed if entry else parsed
 
 
-def _build(tables: Tables) -> Settings:
+def build_settings(tables: Tables) -> Settings:
+    """Raises `SettingsError`."""
     try:
         return msgspec.convert(tables, Settings)
     except msgspec.ValidationError as error:
