@@ -26,11 +26,10 @@ _LAST_WORDS_S = 20.0
 
 
 class _Schedule:
-    """Something that is due every so often, if anything has changed since the last time."""
+    """Something that is due at once and then every so often, if anything has changed since the last time."""
 
-    def __init__(self, every_ms: int, first_s: float) -> None:
-        self._every_s, self._due_s = every_ms / 1000, first_s
-        self._done: object = None
+    def __init__(self, every_ms: int, done: object = None) -> None:
+        self._every_s, self._due_s, self._done = every_ms / 1000, -math.inf, done
 
     def take(self, state: object, now_s: float) -> bool:
         if now_s < self._due_s or state == self._done:
@@ -56,8 +55,9 @@ class Term:
         self._gate = Gate(learner.quality.total())
         self._publisher = Publisher(seat, settings, metrics.publishing)
         # The first checkpoint comes at once, so that no restart goes back to what this start has replaced.
-        self._checkpoints = _Schedule(settings.checkpoints.every_ms, first_s=-math.inf)
-        self._snapshots = _Schedule(settings.snapshots.every_ms, first_s=-math.inf)
+        self._checkpoints = _Schedule(settings.checkpoints.every_ms)
+        # A new model has nothing to show until the join has given an example.
+        self._snapshots = _Schedule(settings.snapshots.every_ms, done=None if learner.quality.examples else 0)
         self._warnings: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
@@ -90,15 +90,13 @@ class Term:
     def _publish(self, now_s: float) -> None:
         join = self._feeder.join
         examples = join.impressions.used
-        snapshot = (examples > 0 or self._learner.quality.examples > 0) and self._snapshots.take(
-            examples, now_s
-        )
+        snapshot = self._snapshots.take(examples, now_s)
         progress = (examples, join.frontier_ms, join.impressions.read, join.clicks.read)
         checkpoint = self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
             self._learning.finish()
             state = self._learner.checkpoint(self._feeder.place(self._settings) if checkpoint else None)
-            if not checkpoint:
+            if not checkpoint:  # whose place would have brought it
                 state.late_share = join.measure_late_share()
             offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent
             self._publisher.submit(Edition(state, recent, offsets, snapshot, self._gate.objection()))
