@@ -82,7 +82,7 @@ def newest_checkpoint(
 
 
 def _read(cluster: Cluster, topic: str, entry: Entry, while_waiting: Callable[[], None]) -> bytes:
-    with closing(Tail(cluster, topic, keeps_payloads=True, offset=entry.first_offset)) as tail:
+    with closing(Tail(cluster, topic, keeps_payloads=True, offset=entry.first_offset, hurried=True)) as tail:
         heard_s = time.monotonic()
         while entry.number not in tail.catalogue.manifests():
             if tail.caught_up:

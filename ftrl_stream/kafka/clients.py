@@ -24,11 +24,9 @@ PATIENCE_S = 7.0  # for a broker's first answer
 _REPEAT_LOG_AFTER_S = 30.0
 
 # Users may change these in [kafka.client].
-_TUNING: Config = {
-    "client.id": "ftrl-stream",
-    "reconnect.backoff.ms": 20,  # every new client waits half of this before its first request
-    "reconnect.backoff.max.ms": 1000,
-}
+_TUNING: Config = {"client.id": "ftrl-stream", "reconnect.backoff.max.ms": 1000}
+# A new client waits half of this before its first request. In an outage, a consumer retries that often.
+_QUICK_START: Config = {"reconnect.backoff.ms": 20}
 _CONSUMER_TUNING: Config = {
     "group.id": "ftrl-stream",  # librdkafka wants one, though a reader never joins it
     "fetch.queue.backoff.ms": 10,
@@ -64,11 +62,16 @@ class Cluster:
     def consumer(self, rules: Config | None = None) -> Consumer:
         return self._make(Consumer, _CONSUMER_TUNING, _CONSUMER_RULES | (rules or {}))
 
+    def brief_consumer(self, rules: Config | None = None) -> Consumer:
+        """Starts, and finds a topic's end, sooner. Kept for long, it would cost CPU."""
+        tuning = _CONSUMER_TUNING | _QUICK_START | {"fetch.wait.max.ms": 5}
+        return self._make(Consumer, tuning, _CONSUMER_RULES | (rules or {}))
+
     def producer(self, rules: Config | None = None) -> Producer:
         return self._make(Producer, {}, {"enable.idempotence": True} | (rules or {}))
 
     def admin(self, rules: Config | None = None) -> AdminClient:
-        return self._make(AdminClient, {}, rules or {})
+        return self._make(AdminClient, _QUICK_START, rules or {})
 
     def partitions(self, topic: str, patience_s: float = PATIENCE_S) -> list[int]:
         """The topic's partitions. Blocks, and raises `FtrlError` with the cause and the fix."""

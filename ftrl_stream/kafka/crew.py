@@ -111,7 +111,8 @@ class Crew(Member):
     def _committed(self, group: str, share: frozenset[int]) -> dict[int, int]:
         """Waits for the transactions that still hold offsets of the group."""
         asked = [TopicPartition(self._impressions, number) for number in share]
-        with self._cluster.consumer({"group.id": group, "isolation.level": "read_committed"}) as consumer:
+        rules = {"group.id": group, "isolation.level": "read_committed"}
+        with self._cluster.brief_consumer(rules) as consumer:
             while True:
                 self.confirm()
                 try:

@@ -26,6 +26,7 @@ _WATCH_TIMEOUT_S = 2.0
 _TIMEOUT_S = 10.0
 _RESTART_S = 60.0
 _PEEK_RECORDS = 500
+_UNCOMMITTED = {"isolation.level": "read_uncommitted"}
 _SMALL_FETCHES = {
     "max.partition.fetch.bytes": 131_072,
     "queued.min.messages": _PEEK_RECORDS,
@@ -51,11 +52,12 @@ class TopicLog:
         self._with_keys = "kafka:key" in (*stream.id_field, stream.time_field, *stream.where)
         self._to_json = value_decoder(cluster.settings, stream)
         self._partitions = cluster.partitions(stream.topic)
-        self._watcher = cluster.consumer({"isolation.level": "read_uncommitted"})
+        self._watcher = cluster.consumer(_UNCOMMITTED)
         self._admin = None if cluster.embedded else cluster.admin()
         with explained():
             self.topic_id = self._topic_id(_TIMEOUT_S)
-        self._look = Look(time.monotonic(), self.true_ends())
+        # The watcher is still connecting.
+        self._look = Look(time.monotonic(), self._ends(_UNCOMMITTED))
         self._recreated = False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, args=(look_every_s,), daemon=True)
@@ -78,8 +80,7 @@ class TopicLog:
 
     def readable_ends(self) -> dict[int, int]:
         """The ends as readers see them: before any open transaction."""
-        with self._cluster.consumer() as consumer:
-            return self._await_offsets(consumer, OFFSET_END)
+        return self._ends({})
 
     def peeker(self) -> "Peeker":
         return Peeker(self.reader(_SMALL_FETCHES), self._cluster.stop)
@@ -104,6 +105,10 @@ class TopicLog:
             self._watcher.poll(0)
             if self._admin is not None:
                 self._admin.poll(0)
+
+    def _ends(self, rules: Config) -> dict[int, int]:
+        with self._cluster.brief_consumer(rules) as consumer:
+            return self._await_offsets(consumer, OFFSET_END)
 
     def _await_offsets(self, consumer: Consumer, which: int) -> dict[int, int]:
         """Outlasts a broker's restart, which a standby that takes over may well run into."""

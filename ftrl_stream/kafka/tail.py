@@ -16,19 +16,17 @@ from confluent_kafka import (
 )
 
 from ftrl_stream.errors import FtrlError
-from ftrl_stream.kafka.clients import PATIENCE_S, Cluster, Config
+from ftrl_stream.kafka.clients import PATIENCE_S, Cluster
 from ftrl_stream.kafka.faults import explain, is_refusal
 from ftrl_stream.kafka.versions import Catalogue, Record
 from ftrl_stream.logs import log
 
 _LOOK_EVERY_S = 2.0
 _STALLED_AFTER_S = 30.0
-_RULES: Config = {
+_RULES = {
     "isolation.level": "read_committed",  # whatever the user wants of the input topics
     "max.partition.fetch.bytes": 8 * 2**20,  # the default has room for one chunk in a round trip
 }
-# The end shows only once a fetch has waited in vain. Kept up for long, such short waits would cost CPU.
-_HURRIED = {"fetch.wait.max.ms": 5}
 
 
 class Tail:
@@ -84,7 +82,8 @@ class Tail:
         self._consumer.close()
 
     def _open(self, offset: int) -> None:
-        self._consumer = self._cluster.consumer(_RULES | _HURRIED if self._is_hurried else _RULES)
+        make = self._cluster.brief_consumer if self._is_hurried else self._cluster.consumer
+        self._consumer = make(_RULES)
         self._consumer.assign([TopicPartition(self.topic, 0, offset)])
 
     def _reopen(self, offset: int) -> None:
