@@ -27,6 +27,7 @@ _PRODUCER_RULES = {
     "transaction.timeout.ms": 10_000,  # how long a killed worker's open transaction holds the learner up
     "message.max.bytes": _LARGEST_BLOCK_BYTES,
     "queue.buffering.max.kbytes": 65_536,
+    "topic.metadata.refresh.interval.ms": 2000,  # until then, a partition just added may count as unknown
 }
 
 
@@ -38,10 +39,13 @@ def prepare_examples(cluster: Cluster, model_name: str, partitions: int) -> None
     """Create the topic of examples, or give it as many partitions as the impressions have. Blocks."""
     topic = examples_topic(model_name)
     try:
-        if len(cluster.partitions(topic)) >= partitions:
-            return
+        existing = cluster.partitions(topic)
     except MissingTopicError:
-        return create_missing(cluster, {topic: _EXAMPLES}, partitions)
+        create_missing(cluster, {topic: _EXAMPLES}, partitions)
+        # Another worker may have been first, with fewer.
+        existing = cluster.partitions(topic)
+    if len(existing) >= partitions:
+        return
     admin = cluster.admin()
     with explained(f'adding partitions to "{topic}"'):
         try:

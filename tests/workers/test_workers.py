@@ -7,7 +7,9 @@ import time
 
 import pytest
 
+from ftrl_stream.kafka import crew as crews
 from tests.commands import until, wait_for
+from tests.kafka.models import cluster_at
 from tests.world import after, before, traffic
 
 DISTRIBUTED = {"join__distributed": "true"}
@@ -113,3 +115,15 @@ def test_blocks_of_other_settings_are_refused_with_the_fix(new_site):
     wait_for(lambda: worker.metric("ftrl_worker_blocks_total"))
     said = site.refusal("train", status=2, **DISTRIBUTED)
     assert "[features]" in said and f"{site.name}.examples" in said
+
+
+def test_a_worker_that_loses_the_race_to_create_the_topic_still_gets_its_partitions(kafka, monkeypatch):
+    name, create = kafka.name("model"), crews.create_missing
+
+    def create_second(*arguments):
+        kafka.topic(2, name=f"{name}.examples")
+        create(*arguments)
+
+    monkeypatch.setattr(crews, "create_missing", create_second)
+    crews.prepare_examples(cluster_at(kafka.address), name, 3)
+    wait_for(lambda: kafka.partitions(f"{name}.examples") == 3, timeout_s=10)
