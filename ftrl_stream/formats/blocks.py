@@ -72,7 +72,7 @@ def encode_blocks(
         yield msgspec.msgpack.encode(Block(FORMAT, fingerprint, starts[index], starts[index + 1], views))
 
 
-def decode_block(data: bytes | memoryview, topic: str, fingerprint: Fingerprint) -> Block:
+def decode_block(data: bytes, topic: str, fingerprint: Fingerprint) -> Block:
     """The block's columns are views of `data`. Raises `FtrlError` unless this trainer can learn from it."""
     try:
         if (found := msgspec.msgpack.decode(data, type=_Version).format) > FORMAT:

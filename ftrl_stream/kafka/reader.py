@@ -58,15 +58,9 @@ class Reader:
         """With `wait`, blocks for up to 50 ms. Raises `FtrlError` where records are lost or forbidden."""
         # Batches start small, or a short range would be overshot by more than it holds.
         most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, BATCH_RECORDS)
-        batch = self._consumer.consume(most, _WAIT_S if wait else 0)
-        self._records_read += len(batch)
-        if not batch:
+        batch, exhausted_at = self._fetch(wait, most)
+        if not batch and not exhausted_at:
             return _NOTHING
-        exhausted_at: dict[int, int] = {}
-        if any(map(Message.error, batch)):
-            for message in filter(Message.error, batch):
-                self._handle(message, exhausted_at)
-            batch = [message for message in batch if not message.error()]
 
         def column(read: Callable[[Message], Any]) -> Array:
             return np.fromiter(map(read, batch), np.int64, len(batch))
@@ -82,8 +76,22 @@ class Reader:
         messages = Messages(values, keys, timestamps_ms)
         return Records(messages, column(Message.partition), column(Message.offset), exhausted_at)
 
+    def read_values(self, wait: bool, most: int) -> list[tuple[int, int, bytes]]:
+        """Like `read`, for few and large records: each one's partition, offset and value, not copied."""
+        return [(each.partition(), each.offset(), each.value() or b"") for each in self._fetch(wait, most)[0]]
+
     def close(self) -> None:
         self._consumer.close()
+
+    def _fetch(self, wait: bool, most: int) -> tuple[list[Any], dict[int, int]]:
+        batch = self._consumer.consume(most, _WAIT_S if wait else 0)
+        self._records_read += len(batch)
+        exhausted_at: dict[int, int] = {}
+        if any(map(Message.error, batch)):
+            for message in filter(Message.error, batch):
+                self._handle(message, exhausted_at)
+            batch = [message for message in batch if not message.error()]
+        return batch, exhausted_at
 
     def _put_back(self, batch: list[Any], exhausted_at: dict[int, int]) -> None:
         """Waiting here instead would keep the trainer from checkpointing, and from stopping."""

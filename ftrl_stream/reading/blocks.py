@@ -48,15 +48,15 @@ class Blocks:
         except FtrlError:
             raise FtrlError(f'"{self.log.topic}" was re-created. Nothing is lost: start again.') from None
 
-    def decode(self, messages: Messages, index: int) -> Block:
-        data, starts, ends = messages.values
-        return decode_block(data[starts[index] : ends[index]].data, self.log.topic, self._fingerprint)
+    def decode(self, data: bytes) -> Block:
+        return decode_block(data, self.log.topic, self._fingerprint)
 
     def find(self, offsets: Mapping[int, int]) -> dict[int, int]:
         """For offsets of impressions, those of blocks shortly before them. Blocks."""
 
         def is_before(number: int, messages: Messages) -> bool:
-            return len(messages.values.starts) > 0 and self.decode(messages, 0).next_offset <= offsets[number]
+            blocks = messages.values
+            return len(blocks.starts) > 0 and self.decode(blocks.item(0)).next_offset <= offsets[number]
 
         wanted = [number for number, offset in offsets.items() if offset > 0]
         return self.log.starts() | bisect(self.log, is_before, wanted, _BLOCKS_AT_ONCE)
@@ -98,12 +98,11 @@ class _BlockSource:
         if self._direct_until:
             return self._read_direct(wait)
         self._follow()
-        records = self._reader.read(wait, _BLOCKS_AT_ONCE)
         before, taken = dict(self._wanted), []
-        for index, number in enumerate(records.partitions.tolist()):
-            block = self._blocks.decode(records.messages, index)
+        for number, offset, data in self._reader.read_values(wait, _BLOCKS_AT_ONCE):
+            block = self._blocks.decode(data)
             if number in self._following and self._accept(number, block):
-                self._next_block[number] = int(records.offsets[index]) + 1
+                self._next_block[number] = offset + 1
                 taken.append((number, self._wanted[number], block))
                 self._wanted[number] = max(self._wanted[number], block.next_offset)
         if not taken:

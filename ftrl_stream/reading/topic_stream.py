@@ -21,6 +21,8 @@ from ftrl_stream.reading.sources import Log, Scanned, ScanningSource, Source
 # Takes a topic, a partition, an offset and a reason. Returns False when it wants no more for now.
 Reject = Callable[[str, int, int, str], bool]
 
+_SHORT_RUN_RECORDS = 500  # Runs of one partition that are shorter are first brought together.
+
 
 class Reading(NamedTuple):
     """What to read, and how."""
@@ -119,7 +121,7 @@ class TopicStream:
     def _take(self, scanned: Scanned) -> Arrivals:
         events, partitions, offsets, _ = scanned
         bounds = _run_bounds(partitions)
-        if len(bounds) > 2 * len(self._partitions):
+        if len(bounds) > 1 + len(self._partitions) + len(events) // _SHORT_RUN_RECORDS:
             order = partitions.argsort(kind="stable")
             events, partitions, offsets = events.take(order), partitions.take(order), offsets.take(order)
             bounds = _run_bounds(partitions)

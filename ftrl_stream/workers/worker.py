@@ -3,11 +3,13 @@
 import math
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import ExitStack, closing, suppress
 
+import numpy as np
+
 from ftrl_stream.config import Settings
-from ftrl_stream.events import BEGINNING, END
+from ftrl_stream.events import BEGINNING, END, Events
 from ftrl_stream.formats.blocks import encode_blocks, fingerprint_of
 from ftrl_stream.join.clock import Clock
 from ftrl_stream.join.partitions import Partition
@@ -112,8 +114,8 @@ class _Shift:
         }
         self._share = _Share(Reading(impressions, self._intakes[0], settings.join), self._next_offsets)
         self._stripper: Stripper | None = None
-        self._blocks: list[tuple[int, bytes]] = []
-        self._read = self._stripped = 0
+        self._ready: defaultdict[int, list[Stretch]] = defaultdict(list)  # for the next commit
+        self._read = self._stripped = self._ready_bytes = 0
 
     def run(self, crew: Crew, metrics: WorkerMetrics) -> None:
         """Ends by raising `Deposed`."""
@@ -122,13 +124,13 @@ class _Shift:
             crew.confirm()
             until_ms, now_s = self._step(), time.monotonic()
             for number, offset in self._next_offsets.items():
-                beats = [Stretch.empty(offset)] if now_s >= heartbeat_s + _HEARTBEAT_S else []
+                is_due = now_s >= heartbeat_s + _HEARTBEAT_S and number not in self._ready
+                beats = [Stretch.empty(offset)] if is_due else []
                 for stretch in self._share.take(number, until_ms) or beats:
-                    self._pack(number, stretch)
+                    self._keep(number, stretch)
             heartbeat_s = now_s if now_s >= heartbeat_s + _HEARTBEAT_S else heartbeat_s
-            size_bytes = sum(len(block) for _, block in self._blocks)
-            if self._blocks and (now_s >= committed_s + _COMMIT_EVERY_S or size_bytes >= _COMMIT_BYTES):
-                self._commit(crew, metrics, size_bytes)
+            if self._ready and (now_s >= committed_s + _COMMIT_EVERY_S or self._ready_bytes >= _COMMIT_BYTES):
+                self._commit(crew, metrics)
                 committed_s = time.monotonic()
 
     def close(self) -> None:
@@ -156,22 +158,29 @@ class _Shift:
             self._stripper.read()
         return self._stripper.labels_until_ms
 
-    def _pack(self, number: int, stretch: Stretch) -> None:
+    def _keep(self, number: int, stretch: Stretch) -> None:
         self._read += len(stretch.records)
         if self._stripper:
             self._stripped += self._stripper.strip(stretch.records.rows)
-        span = (self._next_offsets[number], stretch.next_offset)
-        blocks = encode_blocks(stretch.records, stretch.offsets, span, self._fingerprint)
-        self._blocks += [(number, block) for block in blocks]
-        self._next_offsets[number] = stretch.next_offset
+        self._ready[number].append(stretch)
+        self._ready_bytes += stretch.records.rows.nbytes + 4 * stretch.records.token_count
 
-    def _commit(self, crew: Crew, metrics: WorkerMetrics, size_bytes: int) -> None:
+    def _commit(self, crew: Crew, metrics: WorkerMetrics) -> None:
+        blocks: list[tuple[int, bytes]] = []
+        # Packed all at once, since the learner pays for each block as well as for each row.
+        for number, stretches in self._ready.items():
+            events = Events.concatenate([stretch.records for stretch in stretches])
+            offsets = np.concatenate([stretch.offsets for stretch in stretches])
+            span = (self._next_offsets[number], stretches[-1].next_offset)
+            blocks += [(number, block) for block in encode_blocks(events, offsets, span, self._fingerprint)]
+            self._next_offsets[number] = span[1]
         try:
-            crew.commit(self._blocks, self._next_offsets)
+            crew.commit(blocks, self._next_offsets)
         except Deposed:
             metrics.aborted()
             raise
-        clock_ms = self._share.oldest_ms
+        clock_ms, size_bytes = self._share.oldest_ms, sum(len(block) for _, block in blocks)
         clock = clock_ms if BEGINNING < clock_ms < END else None
-        metrics.committed(self._read, self._stripped, len(self._blocks), size_bytes, clock)
-        self._blocks, self._read, self._stripped = [], 0, 0
+        metrics.committed(self._read, self._stripped, len(blocks), size_bytes, clock)
+        self._ready.clear()
+        self._read = self._stripped = self._ready_bytes = 0
