@@ -23,6 +23,8 @@ _HUNG_AFTER_S = 30.0
 # librdkafka's send_offsets_to_transaction can outstay any timeout once the client has dropped the group's
 # coordinator from its list of brokers (confluentinc/librdkafka#5511). Bootstrapping again drops them all.
 _RULES = PRODUCER_RULES | {"metadata.recovery.strategy": "none"}
+# Connecting on demand, one claim in five misses its connection and waits half a second to try again.
+_RULES |= {"enable.sparse.connections": False}
 
 
 class Transactions:
