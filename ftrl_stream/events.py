@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -41,7 +42,7 @@ class Reason(IntEnum):
 
 
 class Texts(NamedTuple):
-    """Byte strings that lie in one read-only buffer. A null ends before it starts."""
+    """Byte strings that lie in one buffer. A null ends before it starts."""
 
     data: NDArray[np.uint8]
     starts: NDArray[np.int64]
@@ -62,6 +63,15 @@ class Texts(NamedTuple):
         if nulls:
             ends[nulls] -= 1
         return cls(np.frombuffer(data, np.uint8), starts, ends)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Texts"]) -> Self:
+        shifts = list(zip(parts, accumulate((len(part.data) for part in parts), initial=0), strict=False))
+        return cls(
+            np.concatenate([part.data for part in parts]),
+            np.concatenate([part.starts + shift for part, shift in shifts]),
+            np.concatenate([part.ends + shift for part, shift in shifts]),
+        )
 
     def take(self, which: Array | slice) -> "Texts":
         return Texts(self.data, self.starts[which], self.ends[which])

@@ -13,10 +13,11 @@ from ftrl_stream.events import BEGINNING, END, Array, Messages, Reason, Texts
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.join.clock import STAMPS
 from ftrl_stream.kafka.log import TopicLog
-from ftrl_stream.kafka.reader import BATCH_RECORDS, Records
+from ftrl_stream.kafka.reader import Records
 
 _FIRST_RECORD_S = 30
 _READ_S = 2.5
+_BATCH_RECORDS = 5000
 _READ_BYTES = 96 * 2**20
 
 
@@ -94,7 +95,7 @@ class Sampler:
         with closing(self.topic.reader()) as reader:
             reader.add({number: firsts[number] for number in waiting})
             while not batches or (waiting and free_bytes > 0 and time.monotonic() < deadline_s):
-                batches.append(batch := reader.read(wait=True, most=BATCH_RECORDS))
+                batches.append(batch := reader.read(wait=True, most=_BATCH_RECORDS))
                 if reader.outage:
                     raise reader.outage
                 if len(batch.offsets) and not has_begun:

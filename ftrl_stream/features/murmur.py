@@ -5,13 +5,13 @@ from numpy import uint32, uint64
 
 from ftrl_stream.events import Array
 from ftrl_stream.features.limits import MAX_TOKENS
-from ftrl_stream.features.memory import BLOCK, copy_block, short_word, word
+from ftrl_stream.features.memory import BLOCK, copy_block, short_word, wide, word
 from ftrl_stream.jit import inline
 
 _LANES, _WORDS = 16, BLOCK // 4
 # For each token: its size, and its last bytes. One record, so that the compiler sees no overlap.
 RESTS = np.dtype(
-    [("sizes", np.uint32, MAX_TOKENS + _LANES), ("bytes", np.uint8, BLOCK * (MAX_TOKENS + _LANES))]
+    [("sizes", np.uint32, MAX_TOKENS + _LANES), ("bytes", np.uint8, BLOCK * (MAX_TOKENS + _LANES + 1))]
 )
 
 _C1 = uint64(0x87C37B91114253D5)
@@ -56,12 +56,12 @@ def finish_tokens(count: int, hashes: Array, rests: Array) -> None:
 
     This loop runs as vectors. One over a text's own blocks would end where the processor cannot foresee.
     """
-    sizes, blocks = rests[0]["sizes"], rests[0]["bytes"].view(np.uint32)
+    sizes, blocks = rests[0]["sizes"], rests[0]["bytes"]
     for token in range(uint64(count + _LANES - 1 & -_LANES)):
         state, size, tail = uint32(hashes[token]), sizes[token], uint32(0)
         whole = uint32(size >> uint32(2) & uint32(_WORDS - 1))
         for block in range(_WORDS):
-            bits = blocks[token * uint64(_WORDS) + uint64(block)]
+            bits = uint32(word(blocks, BLOCK * wide(token) + 4 * block))
             # Masks in place of conditions, under which the compiler would load each word by a slow gather.
             state = uint32(state ^ (state ^ _absorb32(state, bits)) & -uint32(uint32(block) < whole))
             tail = uint32(tail | bits & -uint32(uint32(block) == whole))

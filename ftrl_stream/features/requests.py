@@ -1,6 +1,5 @@
 """What scoring asks of the scanner beyond tokens: a shared context, and which fields an event has."""
 
-import numpy as np
 from numpy import uint64
 
 from ftrl_stream.events import Array
@@ -16,7 +15,7 @@ def _place(keys: Array, key: uint64) -> uint64:
     """Where `key` is or belongs in an open-addressed set whose size is a power of two."""
     mask = uint64(len(keys) - 1)
     place = key >> uint64(46) & mask
-    while keys[place] and keys[place] != key:
+    while keys[place] and uint64(keys[place]) != key:
         place = place + uint64(1) & mask
     return place
 
@@ -27,7 +26,7 @@ def hide_overridden(work: Workspace, shared: int, count: int) -> None:
     size = 64
     while size < 2 * (count - shared):
         size *= 2
-    keys = work.spare[:size].view(np.uint64)
+    keys = work.spare[:size]
     for index in range(size):
         keys[index] = 0
     for index in range(shared, count):

@@ -9,6 +9,7 @@ import hashlib
 import os
 import struct
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +25,7 @@ Content = TypeVar("Content")
 _MAGIC = b"FTRL"
 _HEADER = struct.Struct("<4s4sI")
 _CHECKSUM_BYTES = 32
+_LARGE_BYTES, _BIN_32 = 2**16, b"\xc6"  # what MessagePack puts before so many bytes and their number
 
 
 class Envelope(NamedTuple):
@@ -32,11 +34,12 @@ class Envelope(NamedTuple):
     format: int
 
     def pack(self, content: object) -> bytes:
-        body = zstandard.compress(msgspec.msgpack.encode(content, enc_hook=_encode_array), level=1)
-        header = _HEADER.pack(_MAGIC, self.kind, self.format)
-        checksum = hashlib.sha256(header)
-        checksum.update(body)
-        return b"".join((header, body, checksum.digest()))
+        pieces, checksum = _encode(content), hashlib.sha256()
+        packer = zstandard.ZstdCompressor(level=1).compressobj(size=sum(map(len, pieces)))
+        packed = [_HEADER.pack(_MAGIC, self.kind, self.format), *map(packer.compress, pieces), packer.flush()]
+        for piece in packed:
+            checksum.update(piece)
+        return b"".join([*packed, checksum.digest()])
 
     def holds(self, data: bytes) -> bool:
         """Whether `data` claims to be of this kind, whole or not."""
@@ -84,8 +87,19 @@ def write_whole(path: Path, data: bytes) -> None:
         raise FtrlError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
-def _encode_array(array: Array) -> tuple[str, memoryview]:
-    return array.dtype.str, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+def _encode(content: object) -> list[bytes | memoryview]:
+    """MessagePack, in pieces. A large array is its own piece: copying it would hold the GIL for long."""
+    mark, large = os.urandom(16), []
+
+    def encode_array(array: Array) -> tuple[str, object]:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        if len(data) < _LARGE_BYTES:
+            return array.dtype.str, data
+        large.append(data)
+        return array.dtype.str, msgspec.Raw(_BIN_32 + len(data).to_bytes(4) + mark)
+
+    *befores, rest = msgspec.msgpack.encode(content, enc_hook=encode_array).split(mark)
+    return [*chain.from_iterable(zip(befores, large, strict=True)), rest]
 
 
 def _decode_array(_type: type, pair: Any) -> Array:

@@ -14,13 +14,14 @@ from ftrl_stream.kafka.clients import Cluster, Config
 from ftrl_stream.kafka.values import RegistryOutage, ToJson
 from ftrl_stream.logs import log
 
-BATCH_RECORDS = 5000
 HOW_TO_GO_ON = (
     "To keep the model and go on from a later time, run `ftrl-stream train --from TIME`.\n"
     "To start a new model, run `ftrl-stream train --fresh`."
 )
 
-_FIRST_BATCH_RECORDS = 100
+_FIRST_BATCH_RECORDS, _BATCH_RECORDS, _BATCH_BYTES = 100, 20_000, 12 * 2**20
+# The client's objects for so many records stay in the processor's cache while we pass over them.
+_PART_RECORDS = 500
 _WAIT_S = 0.05
 _PUT_BACK_S = 0.25
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
@@ -57,8 +58,26 @@ class Reader:
     def read(self, wait: bool, most: int | None = None) -> Records:
         """With `wait`, blocks for up to 50 ms. Raises `FtrlError` where records are lost or forbidden."""
         # Batches start small, or a short range would be overshot by more than it holds.
-        most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, BATCH_RECORDS)
-        batch, exhausted_at = self._fetch(wait, most)
+        most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, _BATCH_RECORDS)
+        parts, size_bytes, deadline_s = [], 0, time.monotonic() + _WAIT_S * wait
+        for done in range(0, most, _PART_RECORDS):
+            asked = min(most - done, _PART_RECORDS)
+            parts.append(self._read_part(max(deadline_s - time.monotonic(), 0), asked))
+            size_bytes += len(parts[-1].messages.values.data)
+            if len(parts[-1].offsets) < asked or size_bytes > _BATCH_BYTES:
+                break
+        return parts[0] if len(parts) == 1 else _concatenate(parts)
+
+    def read_values(self, wait: bool, most: int) -> list[tuple[int, int, bytes]]:
+        """Like `read`, for few and large records: each one's partition, offset and value, not copied."""
+        batch, _ = self._fetch(_WAIT_S * wait, most)
+        return [(each.partition(), each.offset(), each.value() or b"") for each in batch]
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _read_part(self, wait_s: float, most: int) -> Records:
+        batch, exhausted_at = self._fetch(wait_s, most)
         if not batch and not exhausted_at:
             return _NOTHING
 
@@ -76,15 +95,8 @@ class Reader:
         messages = Messages(values, keys, timestamps_ms)
         return Records(messages, column(Message.partition), column(Message.offset), exhausted_at)
 
-    def read_values(self, wait: bool, most: int) -> list[tuple[int, int, bytes]]:
-        """Like `read`, for few and large records: each one's partition, offset and value, not copied."""
-        return [(each.partition(), each.offset(), each.value() or b"") for each in self._fetch(wait, most)[0]]
-
-    def close(self) -> None:
-        self._consumer.close()
-
-    def _fetch(self, wait: bool, most: int) -> tuple[list[Any], dict[int, int]]:
-        batch = self._consumer.consume(most, _WAIT_S if wait else 0)
+    def _fetch(self, wait_s: float, most: int) -> tuple[list[Any], dict[int, int]]:
+        batch = self._consumer.consume(most, wait_s)
         self._records_read += len(batch)
         exhausted_at: dict[int, int] = {}
         if any(map(Message.error, batch)):
@@ -118,3 +130,16 @@ class Reader:
             raise FtrlError(f"Cannot read {place}: {error.str()}.")
         else:
             log.warning("reading is interrupted", topic=self._topic, cause=error.str())
+
+
+def _concatenate(parts: list[Records]) -> Records:
+    messages, partitions, offsets, ends = zip(*(part for part in parts if part is not _NOTHING), strict=True)
+    values, keys, timestamps_ms = zip(*messages, strict=True)
+    return Records(
+        Messages(
+            Texts.concatenate(values), keys[0] and Texts.concatenate(keys), np.concatenate(timestamps_ms)
+        ),
+        np.concatenate(partitions),
+        np.concatenate(offsets),
+        {number: offset for part in ends for number, offset in part.items()},
+    )

@@ -91,9 +91,11 @@ class Ftrl:
         """Write the weights of the first `count` tokens as they are now. Returns the bias."""
         return _look_up(self._table.cells, self._rule, self._hashing[0], hashes, count, weights)
 
-    def state(self) -> FtrlState:
-        """A copy that later learning leaves alone."""
-        state = FtrlState(*self._table.read(), self._rule[5], unswept_examples=self._unswept_examples)
+    def state(self, transient: bool = False) -> FtrlState:
+        """A copy that later learning leaves alone. A `transient` one is quicker, and lasts until the next."""
+        state = FtrlState(
+            *self._table.read(transient), self._rule[5], unswept_examples=self._unswept_examples
+        )
         if self.settings.expire_after:
             state.idle = np.signbit(state.n)
             np.abs(state.n, out=state.n)

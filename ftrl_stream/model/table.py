@@ -2,6 +2,7 @@
 
 import mmap
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -41,11 +42,13 @@ class Table:
                 content, self._touched = self.read(), None
                 self._fill(*content)
 
-    def read(self) -> tuple[Array, Array, Array]:
-        """Copies of the slot, z and signed n of every cell that has learned something, by rising slot."""
+    def read(self, transient: bool = False) -> tuple[Array, Array, Array]:
+        """Copies of the slot, z and signed n of every cell that has learned something, by rising slot.
+
+        Fresh memory costs more than the copying does, so a `transient` copy may overwrite the last such one.
+        """
         if self._touched is None:
-            # Memory is only claimed for the part of these that gets written.
-            slots, z, n = np.empty(self._size, np.uint32), np.empty(self._size), np.empty(self._size)
+            slots, z, n = self._reused_room if transient else self._room()
             used: Array | slice = slice(_copy_used(self.cells, slots, z, n))
         else:
             words = np.flatnonzero(self._touched != 0)
@@ -60,6 +63,14 @@ class Table:
         slots, _, n = self.read()
         self.cells[slots, 1] = -n
         self.cells[slots[np.signbit(n)]] = 0.0
+
+    def _room(self) -> tuple[Array, Array, Array]:
+        """Memory is only claimed for the part of these that gets written."""
+        return np.empty(self._size, np.uint32), np.empty(self._size), np.empty(self._size)
+
+    @cached_property
+    def _reused_room(self) -> tuple[Array, Array, Array]:
+        return self._room()
 
     def _fill(self, slots: Array, z: Array, n: Array) -> None:
         zeros = np.zeros if self._touched is None else _zeros_in_small_pages

@@ -59,7 +59,7 @@ class Blocks:
             return len(blocks.starts) > 0 and self.decode(blocks.item(0)).next_offset <= offsets[number]
 
         wanted = [number for number, offset in offsets.items() if offset > 0]
-        return self.log.starts() | bisect(self.log, is_before, wanted, _BLOCKS_AT_ONCE)
+        return self.log.starts() | bisect(self.log, is_before, wanted, _BLOCKS_AT_ONCE, most=len(wanted))
 
     def sample(self, offsets: Mapping[int, int]) -> None:
         """Blocks hold no text, and field means and slices need some. Now and then, this blocks to get it."""

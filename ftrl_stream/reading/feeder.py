@@ -131,12 +131,18 @@ class Feeder:
             self.join.add_clicks(arrivals.fresh)
 
     def _count_impressions(self) -> None:
-        if self._scout is None and len(self.join.pending) >= self._spare and not self.impressions.caught_up:
+        if self._scout is None and self._holds_enough() and not self.impressions.caught_up:
             self._scout = _Scout(self.impressions.scout(), self.join.census)
         if self._scout:
             self._has_read |= self._scout.read(self.join.gaps.span_start_ms)
         else:
             self._read_impressions(wait=True)
+
+    def _holds_enough(self) -> bool:
+        """The join must hold one grace in any case, and a scout would read all of that a second time."""
+        pending, settings = self.join.pending, self.join.settings
+        is_far = self.impressions.reach.until_ms >= pending.oldest_ms + settings.grace_ms // 2
+        return len(pending) >= settings.max_held // 2 or (len(pending) >= self._spare and is_far)
 
     def _progress(self) -> Progress:
         ahead = self._scout.stream if self._scout else self.impressions

@@ -61,13 +61,13 @@ class Learner:
         keep = self.settings.keep_negatives
         self.model.learn(examples if keep == 1 else examples.take(is_sampled(examples.rows, keep)))
 
-    def checkpoint(self, place: Place | None = None) -> Checkpoint:
-        """A copy that later learning leaves alone. Its field means are still to be brought up to date."""
+    def checkpoint(self, place: Place | None = None, transient: bool = False) -> Checkpoint:
+        """A copy, as from `Ftrl.state`. Its field means are still to be brought up to date."""
         quality, late = copy.deepcopy(self.quality), place and place.join.late
         return Checkpoint(
             self.spec,
             self.settings,
-            self.model.state(),
+            self.model.state(transient),
             quality,
             self._field_means,
             self.downsampled,

@@ -95,7 +95,9 @@ class Term:
         checkpoint = self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
             self._learning.finish()
-            state = self._learner.checkpoint(self._feeder.place(self._settings) if checkpoint else None)
+            place = self._feeder.place(self._settings) if checkpoint else None
+            # The publisher is free, so it has done with the last copy.
+            state = self._learner.checkpoint(place, transient=True)
             if not checkpoint:  # whose place would have brought it
                 state.late_share = join.measure_late_share()
             offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent
