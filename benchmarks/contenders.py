@@ -108,8 +108,8 @@ def kafka_streams(topics: Topics, events: int) -> Contender:
     return Contender("Kafka Streams left join", [*_java("StreamsJoin"), *topics[:3], WINDOW_MS, events])
 
 
-def flink(topics: Topics) -> Contender:
-    return Contender("Flink interval join", [*_java("FlinkJoin"), *topics[:3], WINDOW_MS])
+def flink(topics: Topics, *jvm: str) -> Contender:
+    return Contender("Flink interval join", [*_java("FlinkJoin", *jvm), *topics[:3], WINDOW_MS])
 
 
 @functools.cache
@@ -122,8 +122,8 @@ def peer_python() -> Path:
     return python
 
 
-def _java(name: str) -> list[str]:
+def _java(name: str, *options: str) -> list[str]:
     classes = CACHE / "classes"
     path = f"{classes}:{maven_jars(PEERS / f'{name}.pom.xml')}/*"
     subprocess.run(["javac", "-proc:none", "-cp", path, "-d", classes, PEERS / f"{name}.java"], check=True)
-    return ["java", "-XX:+UseParallelGC", "-cp", path, name]
+    return ["java", "-XX:+UseParallelGC", *options, "-cp", path, name]

@@ -1,5 +1,6 @@
 """Runs a trainer, and prints the longest time between two of its batches. Takes `--until` and settings."""
 
+import gc
 import json
 import sys
 import threading
@@ -11,9 +12,10 @@ from ftrl_stream.join.core import Span
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.training.trainer import Origin, Trainer
 
-# Kernels are loaded during the first batches and the first publication.
-WARM_UP_EXAMPLES = 500_000
+# Until then kernels are loaded, and the memory of IDs grows to its size.
+WARM_UP_EXAMPLES = 3_000_000
 
+gc.set_threshold(500_000)  # as the command line does
 settings = load_settings(None, {}, [flag.removeprefix("--set=") for flag in sys.argv[2:]])
 trainer = Trainer(settings, Cluster(settings.kafka), Span(until_ms=int(sys.argv[1])), Origin(fresh=True))
 batches: list[tuple[float, int]] = []

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -26,7 +27,10 @@ from tests.topics import Kafka
 
 FURTHER = 4  # epochs, or models of a sweep, beyond the first
 SLOW_SHARE = 10  # the peers that handle one event at a time in Python get a tenth of the events
+LARGE = 10  # times the events, so that start-up counts for little
 BUSY = Scenario(rate=20_000)
+# In millions of BUSY events: one window, and a little more than one `lateness`.
+FULL_WINDOW, FULL_LATENESS = 12, 3
 SETTLE_S, IDLE_S = 8, 10
 
 
@@ -60,9 +64,13 @@ def show(title: str, text: str) -> None:
 
 
 def files(bench: Bench) -> None:
-    whole, part = bench.workload(), bench.workload(1 / SLOW_SHARE)
-    bench.compare("Impression and click files", whole, [run.replay_join(whole), run.vw_text(whole)])
-    bench.compare("Labelled JSON lines", whole, [run.replay_labelled(whole), run.vw_json(whole)])
+    for times in 1, LARGE:
+        whole = bench.workload(times)
+        bench.compare("Impression and click files", whole, [run.replay_join(whole), run.vw_text(whole)])
+        whole.delete_files()
+        bench.compare("Labelled JSON lines", whole, [run.replay_labelled(whole), run.vw_json(whole)])
+        whole.delete_files()
+    part = bench.workload(1 / SLOW_SHARE)
     bench.compare("Labelled JSON lines, beside River", part, [run.replay_labelled(part), run.river(part)])
 
 
@@ -120,14 +128,23 @@ def kafka(bench: Bench) -> None:
     bench.compare("Kafka, beside Quix Streams", part, [run.train(topics), run.quix(topics)])
 
 
+def window(bench: Bench) -> None:
+    """Needs 24 GB of memory, most of it for Flink."""
+    whole = bench.workload(FULL_WINDOW, BUSY)
+    topics = whole.topics(bench.kafka)
+    peers = [run.consume(topics), run.flink(topics, "-Xmx14g")]
+    bench.compare("Kafka, a whole window", whole, [run.train(topics), *peers])
+
+
 def workers(bench: Bench) -> None:
-    """Rates are those of a long run less a short one, so that no start-up counts."""
-    whole, tiny = (bench.workload(times, BUSY, click_rate=0.01) for times in (4, 1 / 100))
-    events, topics = whole.events - tiny.events, [load.topics(bench.kafka) for load in (whole, tiny)]
+    """Rates are those of a long run less a short one, so that neither start-up nor the first growth counts."""
+    whole, part = (bench.workload(times, BUSY, click_rate=0.01) for times in (FULL_WINDOW, FULL_LATENESS))
+    events, topics = whole.events - part.events, [load.topics(bench.kafka) for load in (whole, part)]
     sampled, distributed = run.flags({"model.keep_negatives": 0.1}), run.flags({"join.distributed": "true"})
     contenders = [learner("one process", each, bench.kafka.name("bench"), []) for each in topics]
     rows = []
-    for name, crew, settings in ("1", 1, []), ("1, sampled", 1, sampled), ("4, sampled", 4, sampled):
+    for settings, crew in product(([], sampled), (1, 4)):
+        name = f"{crew}{', sampled' * bool(settings)}"
         models = {each: bench.kafka.name("bench") for each in topics}
         long, short = (prepare_blocks(each, model, crew, settings) for each, model in models.items())
         cost_us, size = (long.cpu_s - short.cpu_s) / events * 1e6, long.written_bytes / whole.events
@@ -135,7 +152,7 @@ def workers(bench: Bench) -> None:
         if crew == 1:
             title = f"from blocks{', sampled' * bool(settings)}"
             contenders += [learner(title, *pair, settings + distributed) for pair in models.items()]
-    header = ["workers", "CPU s", "of which start-up", "CPU µs an impression", "bytes an impression"]
+    header = ["workers", "CPU s", "in the short run", "CPU µs an impression", "bytes an impression"]
     show(
         f"Workers ({whole.events:,} events, 1% clicks; sampled is keep_negatives = 0.1)", table(header, rows)
     )
@@ -162,7 +179,7 @@ def workers(bench: Bench) -> None:
 
 
 def pause(bench: Bench) -> None:
-    topics, rows = bench.workload(3, BUSY).topics(bench.kafka), []
+    topics, rows = bench.workload(FULL_LATENESS + 2, BUSY).topics(bench.kafka), []
     for every in "1h", "500ms":
         settings = run.flags({"features.bits": 24, "snapshots.every": every, "checkpoints.every": every})
         flags = [*run.cluster_flags(topics, bench.kafka.name("bench")), *settings]
@@ -235,5 +252,5 @@ def _running(command: str, flags: list[str]) -> Iterator[psutil.Process]:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (files, epochs, shapes, formats, kafka, workers, pause, scale, start, idle)
+    for suite in (files, epochs, shapes, formats, kafka, window, workers, pause, scale, start, idle)
 }

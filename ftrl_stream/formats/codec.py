@@ -89,7 +89,8 @@ def write_whole(path: Path, data: bytes) -> None:
 
 def _encode(content: object) -> list[bytes | memoryview]:
     """MessagePack, in pieces. A large array is its own piece: copying it would hold the GIL for long."""
-    mark, large = os.urandom(16), []
+    mark = os.urandom(16)
+    large: list[bytes | memoryview] = []
 
     def encode_array(array: Array) -> tuple[str, object]:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -27,8 +27,9 @@ class Pending:
 
     def add(self, impressions: Events) -> None:
         turns_ms = impressions.rows["turn_ms"].copy()
-        if (turns_ms[1:] < turns_ms[:-1]).any():
-            order = turns_ms.argsort()
+        if descents := np.count_nonzero(turns_ms[1:] < turns_ms[:-1]):
+            # The stable sort merges runs, such as partitions, and is the slower one only where they are short.
+            order = turns_ms.argsort(kind="stable" if descents * 256 < len(turns_ms) else None)
             turns_ms, impressions = turns_ms.take(order), impressions.take(order)
         self._count += len(impressions)
         self._push(turns_ms, impressions)

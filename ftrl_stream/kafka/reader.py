@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array, Messages, Texts
@@ -48,9 +49,15 @@ class Reader:
         self.outage: RegistryOutage | None = None  # what holds the records up, if anything
         self._consumer = cluster.consumer(rules)
         self._records_read = 0
+        self._has_asked_for_leaders = False
 
     def add(self, offsets: Mapping[int, int]) -> None:
         self._consumer.incremental_assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+        if offsets and not self._has_asked_for_leaders:
+            # A client that is connected already would ask only at its next tick, up to a second later.
+            self._has_asked_for_leaders = True
+            with suppress(KafkaException):
+                self._consumer.list_topics(self._topic, _WAIT_S)
 
     def remove(self, partitions: set[int]) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, number) for number in partitions])
