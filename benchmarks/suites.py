@@ -27,7 +27,7 @@ from tests.topics import Kafka
 
 FURTHER = 4  # epochs, or models of a sweep, beyond the first
 SLOW_SHARE = 10  # the peers that handle one event at a time in Python get a tenth of the events
-LARGE = 10  # times the events, so that start-up counts for little
+LARGE = 5  # times the events, so that start-up counts for little
 BUSY = Scenario(rate=20_000)
 # In millions of BUSY events: one window, and a little more than one `lateness`.
 FULL_WINDOW, FULL_LATENESS = 12, 3
@@ -137,7 +137,7 @@ def window(bench: Bench) -> None:
 
 
 def workers(bench: Bench) -> None:
-    """Rates are those of a long run less a short one, so that neither start-up nor the first growth counts."""
+    """Rates are those of a long run less a short one, so that start-up and first growth do not count."""
     whole, part = (bench.workload(times, BUSY, click_rate=0.01) for times in (FULL_WINDOW, FULL_LATENESS))
     events, topics = whole.events - part.events, [load.topics(bench.kafka) for load in (whole, part)]
     sampled, distributed = run.flags({"model.keep_negatives": 0.1}), run.flags({"join.distributed": "true"})

@@ -48,7 +48,7 @@ class Delimited:
             keys.data, np.append(0, keys.ends), ord(layout.delimiter), layout.padded, layout.decimal_comma
         )
 
-    def batches(self, blocks: Iterable[bytes], line: int) -> Iterator[Batch]:
+    def batches(self, blocks: Iterable[bytes | bytearray], line: int) -> Iterator[Batch]:
         """The rows of a file's `blocks`, which start at `line`. Blank rows are passed over."""
         begun = b""
         for block in chain(blocks, [None]):

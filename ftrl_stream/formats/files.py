@@ -14,7 +14,7 @@ from ftrl_stream.formats.archives import DAMAGE, unpacked
 from ftrl_stream.formats.delimited import DELIMITERS, Delimited
 from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.finding import STANDARD_INPUT, name_of
-from ftrl_stream.formats.header import read_head
+from ftrl_stream.formats.header import SAMPLE_BYTES, read_head
 from ftrl_stream.formats.lines import Batch, json_lines, whole_lines
 from ftrl_stream.formats.malformed import Unreadable
 from ftrl_stream.logs import log
@@ -80,9 +80,10 @@ def _parquet(file: Any, path: Path, reached: Callable[[int], None]) -> Iterator[
     return json_lines(parquet_blocks(whole, path, lambda share: reached(int(share * size_bytes))))
 
 
-def _table(blocks: Iterator[bytes], path: Path, expected: Expected, form: str) -> Iterator[Batch]:
-    # A last line without an end comes as a block of its own.
-    first = next(blocks, b"") + next(blocks, b"")
+def _table(blocks: Iterator[bytearray], path: Path, expected: Expected, form: str) -> Iterator[Batch]:
+    first = b""
+    while len(first) < SAMPLE_BYTES and (block := next(blocks, None)):
+        first += block
     if first.strip():
         head = read_head(first, expected, DELIMITERS[form])
         for doubt in head.doubts:
@@ -90,7 +91,7 @@ def _table(blocks: Iterator[bytes], path: Path, expected: Expected, form: str) -
         yield from Delimited(head.layout).batches(chain([first[head.size_bytes :]], blocks), head.lines + 1)
 
 
-def _in_utf8(content: io.BufferedReader, expected: Expected, strict: bool) -> Iterator[bytes]:
+def _in_utf8(content: io.BufferedReader, expected: Expected, strict: bool) -> Iterator[bytearray]:
     """Blocks of whole lines. Unless `strict`, broken UTF-8 is left in, and costs only its own line."""
     encoding, fix = expected.stream.encoding, f"Set {expected.section}.encoding"
     if encoding == "utf-8" and content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -98,10 +99,10 @@ def _in_utf8(content: io.BufferedReader, expected: Expected, strict: bool) -> It
     try:
         if encoding != "utf-8":
             text = io.TextIOWrapper(content, encoding, newline="")
-            yield from whole_lines(lambda size: text.read(size).encode())
+            yield from whole_lines(lambda room: io.BytesIO(text.read(len(room) // 4).encode()).readinto(room))
             text.detach()
             return
-        for block in whole_lines(content.read):
+        for block in whole_lines(content.readinto):
             if strict and not block.isascii():
                 block.decode()
             yield block

@@ -12,7 +12,7 @@ from ftrl_stream.formats.expected import Expected
 from ftrl_stream.formats.malformed import Unreadable
 
 _DELIMITERS = ",\t;|"
-_SAMPLE_BYTES = 2**20
+SAMPLE_BYTES = 2**20
 _HEADER_ROWS = 30  # the header is among this many
 _SAMPLE_ROWS = 200
 _NAMES_SHOWN = 40
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 def read_head(block: bytes, expected: Expected, usual_delimiter: str) -> Head:
     """`block` is the start of a file, and is not blank. Raises `Unreadable`."""
-    stream, lines = expected.stream, block[:_SAMPLE_BYTES].splitlines(keepends=True)[:_SAMPLE_ROWS]
+    stream, lines = expected.stream, block[:SAMPLE_BYTES].splitlines(keepends=True)[:_SAMPLE_ROWS]
     delimiters = stream.delimiter or dict.fromkeys(usual_delimiter + _DELIMITERS)
     rows = [row for delimiter in delimiters for row in islice(_rows(lines, delimiter), _HEADER_ROWS)]
     if not rows:

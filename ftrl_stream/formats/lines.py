@@ -13,7 +13,7 @@ from ftrl_stream.features.memory import WINDOW, count_bits, lowest_bit, wide, wi
 from ftrl_stream.formats.malformed import Unreadable
 from ftrl_stream.jit import kernel
 
-_BLOCK_BYTES = 2 * 2**20
+_FIRST_BLOCK_BYTES, _BLOCK_BYTES = 2**16, 6 * 2**20
 _DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{\s*[\r\n]\s*")')
 
 
@@ -24,22 +24,29 @@ class Batch(NamedTuple):
     lines: Array
 
 
-def whole_lines(read: Callable[[int], bytes]) -> Iterator[bytes]:
+def whole_lines(read_into: Callable[[memoryview], int]) -> Iterator[bytearray]:
     """Blocks that end where a line does. Of a line past the size limit, only enough is kept to refuse it."""
-    more, begun = read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8), b""
-    while more:
+    begun, read_bytes = bytearray(), 0
+    while True:
+        # Clearing a large block would take longer than a small file does.
+        block = bytearray(len(begun) + min(_FIRST_BLOCK_BYTES + 3 * read_bytes, _BLOCK_BYTES))
+        block[: len(begun)] = begun
+        if not (size := read_into(memoryview(block)[len(begun) :])):
+            break
+        del block[len(begun) + size :]
+        if not read_bytes and block.startswith(codecs.BOM_UTF8):
+            del block[: len(codecs.BOM_UTF8)]
         # A carriage return at the very end may be the first half of a line's end.
-        if cut := more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1:
-            yield begun + memoryview(more)[:cut]
-            begun = more[cut:]
-        else:
-            begun = (begun + more)[: 2 * MAX_MESSAGE_BYTES]
-        more = read(_BLOCK_BYTES)
+        cut = block.rfind(b"\n", len(begun)) + 1 or block.rfind(b"\r", len(begun), -1) + 1
+        begun, read_bytes = block[cut : cut + 2 * MAX_MESSAGE_BYTES], read_bytes + size
+        if cut:
+            del block[cut:]
+            yield block
     if begun:
         yield begun
 
 
-def json_lines(blocks: Iterable[bytes]) -> Iterator[Batch]:
+def json_lines(blocks: Iterable[bytes | bytearray]) -> Iterator[Batch]:
     """Blank lines are passed over. Raises `Unreadable` if the text is one JSON document."""
     line = 1
     for block in blocks:
@@ -48,7 +55,7 @@ def json_lines(blocks: Iterable[bytes]) -> Iterator[Batch]:
                 "is a JSON array or indented JSON, but each event must be one JSON object on one line.\n"
                 "Convert it: `jq -c '.[]'` for an array, or else `jq -c .`"
             )
-        data = np.frombuffer(block, np.uint8)
+        data = np.frombuffer(memoryview(block).toreadonly(), np.uint8)
         line_end = ord("\n" if b"\n" in block else "\r")
         starts, ends, numbers = np.empty((3, _count(data, line_end) + 1), np.int64)
         count = _split(data, line_end, starts, ends, numbers)

@@ -28,7 +28,7 @@ class Pending:
     def add(self, impressions: Events) -> None:
         turns_ms = impressions.rows["turn_ms"].copy()
         if descents := np.count_nonzero(turns_ms[1:] < turns_ms[:-1]):
-            # The stable sort merges runs, such as partitions, and is the slower one only where they are short.
+            # The stable sort merges runs, such as partitions, and is slower only where they are short.
             order = turns_ms.argsort(kind="stable" if descents * 256 < len(turns_ms) else None)
             turns_ms, impressions = turns_ms.take(order), impressions.take(order)
         self._count += len(impressions)

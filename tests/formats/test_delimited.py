@@ -1,5 +1,6 @@
 import codecs
 import csv
+import io
 
 import pytest
 from hypothesis import given
@@ -24,8 +25,7 @@ def path(tmp_path):
 def through(layout, content, block_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "_BLOCK_BYTES", block_bytes)
-        chunks = (content[at : at + block_bytes] for at in range(0, len(content), block_bytes))
-        batches = Delimited(layout).batches(lines.whole_lines(lambda _: next(chunks, b"")), 1)
+        batches = Delimited(layout).batches(lines.whole_lines(io.BytesIO(content).readinto), 1)
         return [pair for texts, at in batches for pair in zip(at.tolist(), parsed(texts), strict=True)]
 
 
