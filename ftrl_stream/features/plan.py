@@ -28,7 +28,8 @@ _KINDS = {
 _RECORD_ROLES = {"kafka:key": "key_roles", "file:row": "key_roles", "kafka:timestamp": "timestamp_roles"}
 _MOST_NAMES = 64  # each is a bit of a word
 # Kernels test MAX_TEXT_BYTES once for each value or token, and what they write in between must fit.
-_TEXT_ROOM = MAX_TEXT_BYTES + 2 * MAX_MESSAGE_BYTES
+# At worst that is a context's last value, the next message and its first key, and then some small texts.
+_TEXT_ROOM = MAX_TEXT_BYTES + 3 * MAX_MESSAGE_BYTES + 2**16
 
 
 def make_workspace(

@@ -1,12 +1,13 @@
 from datetime import datetime, timedelta, timezone
 
 import mmh3
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ftrl_stream.config import Settings
-from ftrl_stream.events import BEGINNING
+from ftrl_stream.events import BEGINNING, Reason
 from ftrl_stream.features.scanner import Scanner
 from tests.features.reference import iso_ms
 from tests.features.scanning import T0, hashed, messages, reasons, scan, seeded, tokenizer, tokens_by_row
@@ -188,6 +189,17 @@ def test_an_exploded_list_is_bounded_in_items_and_in_tokens():
 def test_events_just_within_the_limits_are_read():
     within = [b'{"a":' * 64 + b"1" + b"}" * 64, {"a": [1] * 2**16}, {"a": "x" * (2**22 - 9)}]
     assert [len(row) for row in tokens_by_row(tokenizer().scan(messages(within)))] == [1, 2**16, 1]
+
+
+def test_a_huge_instance_after_a_context_at_the_limit_stays_within_the_scanners_room():
+    scanner = tokenizer()
+    size = scanner.work.layout["start"].item()
+    scanner.work = scanner.work._replace(text=np.append(scanner.work.text, np.zeros(2**23, np.uint8)))
+    scanner.work.text[size:] = 0
+    context = {"k" * 1000: [1] * 12_400, "z": "x" * 4_140_000}
+    assert scanner.fill(messages([context, {"y" * 4_190_000: 1}]).values, 0, context=True) == (2, 1, 0, 0)
+    assert scanner.output.rows["reason"][0] == Reason.TOO_LARGE
+    assert not scanner.work.text[size:].any()
 
 
 def test_a_batch_larger_than_the_scanners_buffers_comes_out_whole_and_stays():
