@@ -36,8 +36,10 @@ def whole_lines(read_into: Callable[[memoryview], int]) -> Iterator[bytearray]:
         del block[len(begun) + size :]
         if not read_bytes and block.startswith(codecs.BOM_UTF8):
             del block[: len(codecs.BOM_UTF8)]
-        # A carriage return at the very end may be the first half of a line's end.
-        cut = block.rfind(b"\n", len(begun)) + 1 or block.rfind(b"\r", len(begun), -1) + 1
+        cut = block.rfind(b"\n", len(begun)) + 1
+        # A carriage return may be white space in a line that a small block cuts short, or half of a CRLF.
+        if not cut and len(block) > _BLOCK_BYTES // 2:
+            cut = block.rfind(b"\r", len(begun), -1) + 1
         begun, read_bytes = block[cut : cut + 2 * MAX_MESSAGE_BYTES], read_bytes + size
         if cut:
             del block[cut:]

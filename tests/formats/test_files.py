@@ -1,6 +1,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import json
 import logging
 import lzma
@@ -19,6 +20,7 @@ from ftrl_stream.config import load_settings, parse_settings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Events, Reason
 from ftrl_stream.features.limits import MAX_MESSAGE_BYTES
+from ftrl_stream.formats import lines
 from ftrl_stream.formats.finding import find_files
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.reading.feeder import Feeder
@@ -220,3 +222,9 @@ def test_spilling_to_disk_does_not_change_the_examples(tmp_path):
 
 def test_an_empty_pattern_is_not_the_current_folder():
     assert find_files("") == []
+
+
+def test_a_carriage_return_in_a_long_first_line_does_not_end_it():
+    sent = [b'{"a":1,\r"b":"%b"}' % (b"x" * 300_000), b'{"a":2}']
+    batches = lines.json_lines(lines.whole_lines(io.BytesIO(b"\n".join(sent)).readinto))
+    assert [texts.item(at) for texts, numbers in batches for at in range(len(numbers))] == sent
