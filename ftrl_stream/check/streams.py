@@ -124,9 +124,10 @@ def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> No
         )
     partitions = sample.partitions[rows["message"]]
     for number in np.unique(partitions):
-        own = rows[partitions == number]
+        is_own = partitions == number
+        own = rows[is_own]
         Clock().assign_turns(own, grace_ms=0)
-        rows[partitions == number] = own
+        rows[is_own] = own
     behind_ms = np.where(rows["reason"] == Reason.NONE, rows["turn_ms"] - rows["time_ms"], 0)
     worst_ms = float(np.quantile(behind_ms, 1 - TOLERATED))
     if worst_ms <= join.grace_ms:

@@ -120,7 +120,7 @@ def _render_report(
 
 
 def _right_to_publish(settings: Settings) -> AbstractContextManager[Callable[[Snapshot, Gate], None]]:
-    # Nor need they wait for Kafka's client.
+    # Most replays publish nothing, and need not wait for Kafka's client.
     from ftrl_stream.replay.publishing import right_to_publish
 
     return right_to_publish(settings)
