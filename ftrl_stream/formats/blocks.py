@@ -48,13 +48,17 @@ def fingerprint_of(settings: Settings, topic_id: str | None) -> Fingerprint:
     return {name: zlib.crc32(msgspec.json.encode(part, order="sorted")) for name, part in parts.items()}
 
 
+def row_bytes(events: Events) -> Array:
+    """What each row takes in a block."""
+    counts: Array = events.rows["token_end"] - events.rows["token_start"]
+    return _ROW_BYTES + counts * (12 if events.values.size else 4)
+
+
 def encode_blocks(
     events: Events, offsets: Array, span: tuple[int, int], fingerprint: Fingerprint
 ) -> Iterator[bytes]:
     """At least one block. Together they cover the offsets of `span`, in which `events` are all there is."""
-    counts = events.rows["token_end"] - events.rows["token_start"]
-    sizes = (_ROW_BYTES + counts * (12 if events.values.size else 4)).cumsum()
-    cuts = np.flatnonzero(np.diff(sizes // _BLOCK_BYTES)) + 1
+    cuts = np.flatnonzero(np.diff(row_bytes(events).cumsum() // _BLOCK_BYTES)) + 1
     # The rows of one exploded message share its offset, and must stay together.
     cuts = np.unique(offsets.searchsorted(offsets[cuts]))
     cuts = cuts[cuts > 0]
@@ -64,7 +68,7 @@ def encode_blocks(
         part = Events.concatenate([events.take(rows)])
         columns = {name: part.rows[name].copy() for name in _ROW_COLUMNS} | {
             "offset": (offsets[rows] - starts[index]).astype(np.uint32),
-            "tokens": counts[rows],
+            "tokens": part.rows["token_end"] - part.rows["token_start"],
             "hashes": part.hashes,
             "values": part.values,
         }

@@ -10,7 +10,7 @@ import numpy as np
 
 from ftrl_stream.config import Settings
 from ftrl_stream.events import BEGINNING, END, Events
-from ftrl_stream.formats.blocks import encode_blocks, fingerprint_of
+from ftrl_stream.formats.blocks import encode_blocks, fingerprint_of, row_bytes
 from ftrl_stream.join.clock import Clock
 from ftrl_stream.join.partitions import Partition
 from ftrl_stream.kafka.clients import Cluster
@@ -163,7 +163,7 @@ class _Shift:
         if self._stripper:
             self._stripped += self._stripper.strip(stretch.records.rows)
         self._ready[number].append(stretch)
-        self._ready_bytes += stretch.records.rows.nbytes + 4 * stretch.records.token_count
+        self._ready_bytes += int(row_bytes(stretch.records).sum())
 
     def _commit(self, crew: Crew, metrics: WorkerMetrics) -> None:
         blocks: list[tuple[int, bytes]] = []
