@@ -50,8 +50,9 @@ def fingerprint_of(settings: Settings, topic_id: str | None) -> Fingerprint:
 
 def row_bytes(events: Events) -> Array:
     """What each row takes in a block."""
-    counts: Array = events.rows["token_end"] - events.rows["token_start"]
-    return _ROW_BYTES + counts * (12 if events.values.size else 4)
+    counts = events.rows["token_end"] - events.rows["token_start"]
+    sizes: Array = _ROW_BYTES + counts * (12 if events.values.size else 4)
+    return sizes
 
 
 def encode_blocks(

@@ -162,16 +162,16 @@ class TopicStream:
             if not reject(topic, int(partitions[index]), int(offsets[index]), reason):
                 break
 
+    def _holds_time_back(self, number: int) -> bool:
+        partition, final_ends = self._partitions[number], self._reading.final_ends
+        if final_ends is None:
+            return not partition.is_idle(self._reading.settings.idle_ms)
+        return partition.next_offset < final_ends.get(number, 0)
+
     def _update_reach(self) -> None:
         settings, final_ends = self._reading.settings, self._reading.final_ends
         clocks_ms = [
-            partition.clock.now_ms
-            for number, partition in self._partitions.items()
-            if (
-                not partition.is_idle(settings.idle_ms)
-                if final_ends is None
-                else partition.next_offset < final_ends.get(number, 0)
-            )
+            each.clock.now_ms for number, each in self._partitions.items() if self._holds_time_back(number)
         ]
         if clocks_ms:
             self.reach = Reach(max(min(clocks_ms) - settings.grace_ms, BEGINNING), Flow.FLOWING)

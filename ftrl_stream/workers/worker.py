@@ -88,6 +88,12 @@ class _Share(TopicStream):
             break
         return taken
 
+    def _holds_time_back(self, number: int) -> bool:
+        """Not so a partition that has given no time yet and has no more: a worker decides nothing by it."""
+        partition = self._partitions[number]
+        is_blank = partition.at_end and partition.clock.now_ms == BEGINNING
+        return not is_blank and super()._holds_time_back(number)
+
     def _add_partition(self, number: int) -> None:
         """The group hands out added partitions."""
 

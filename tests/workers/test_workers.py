@@ -108,6 +108,13 @@ def test_a_model_moves_to_workers_and_back_with_nothing_lost_or_learned_twice(ne
     assert site.train(*END, **SAMPLED) == site.replay(*END, **SAMPLED)
 
 
+def test_a_partition_with_nothing_to_read_does_not_make_a_worker_wait_until_it_is_idle(new_site):
+    site = new_site((3, 1))
+    produce(site)
+    worker = site.start("join", join__idle="10m", **SAMPLED)
+    wait_for(lambda: worker.metric("ftrl_worker_stripped_total") > 7000, timeout_s=20)
+
+
 def test_blocks_of_other_settings_are_refused_with_the_fix(new_site):
     site = new_site((2, 1))
     produce(site, 0, 5000)
