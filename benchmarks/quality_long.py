@@ -18,7 +18,7 @@ from ftrl_stream.formats.checkpoint import Checkpoint, Place
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.reading.feeder import Feeder
-from ftrl_stream.reading.files import SortedStream
+from ftrl_stream.reading.sorting import SortedStream
 from ftrl_stream.serving.scorer import Scorer
 from ftrl_stream.simulation.fields import CROSSES
 from ftrl_stream.simulation.scenario import Scenario

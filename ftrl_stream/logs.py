@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,6 +30,23 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     handler.setFormatter(_Readable() if sys.stderr.isatty() else _Json())
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(level)
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """For work that may read its input again: no line is logged twice."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        text, count = f"{record.getMessage()}{_fields_of(record)}", len(seen)
+        seen.add(text)
+        return len(seen) > count
+
+    log.logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.logger.removeFilter(is_new)
 
 
 class _Json(logging.Formatter):

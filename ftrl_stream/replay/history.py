@@ -1,7 +1,7 @@
 """The three kinds of history that a replay learns from: topics, files to join, and labelled rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -14,8 +14,10 @@ from ftrl_stream.join.clicks import ClickDelays
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.logs import log
 from ftrl_stream.reading.feeder import Feeder
-from ftrl_stream.reading.files import SortedStream, scan_files
+from ftrl_stream.reading.files import scan_files
 from ftrl_stream.reading.intake import Intake, joined_intakes
+from ftrl_stream.reading.sorting import SortedStream
+from ftrl_stream.reading.streaming import OrderlyStream
 from ftrl_stream.replay.meter import Meter
 from ftrl_stream.training.coins import toss_coins
 from ftrl_stream.training.learner import Drops
@@ -29,6 +31,7 @@ class Source(NamedTuple):
     labelled: Sequence[Path] = ()
     label_field: str = "click"
     span: Span = Span()
+    needs_sorting: bool = False  # the impression files have turned out not to be in order
 
     @property
     def paths(self) -> list[Path]:
@@ -62,20 +65,25 @@ class _Joined:
         self.intakes: Sequence[Intake] = joined_intakes(settings, keep_ids)
         self.dropped: Drops = {}
         self.place: Place | None = None
+        # Starting over needs files that can be read twice, and no label written. An early end would
+        # leave the rest of them unchecked.
+        can_start_over = all(map(Path.is_file, source.paths)) and not keep_ids
+        self._streams = can_start_over and not (source.needs_sorting or source.span.is_bounded)
 
     def __iter__(self) -> Iterator[Events]:
         return self._from_files() if self._source.impressions else self._from_topics()
 
     def _from_files(self) -> Iterator[Events]:
         settings, source = self._settings, self._source
-        impressions = SortedStream(
-            _scan(source.impressions, self.intakes[0], self._meter, "reading impressions")
-        )
-        count = max(self._meter.stage.events, 1)
+        batches = _scan(source.impressions, self.intakes[0], self._meter, "reading impressions")
+        impressions = OrderlyStream.of(batches) if self._streams else SortedStream(batches)
+        reading = self._meter.stage
         clicks = SortedStream(_scan(source.clicks, self.intakes[1], self._meter, "reading clicks"))
         join = Join(settings.join, source.span)
         with closing(Feeder(join, impressions, clicks)) as feeder:
-            yield from self._feed(feeder, lambda: join.impressions.read / count)
+            yield from self._feed(
+                feeder, lambda: join.impressions.read / max(reading.events, 1) * (reading.share or 1)
+            )
         self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
 
     def _from_topics(self) -> Iterator[Events]:
@@ -113,7 +121,7 @@ def _share_of_offsets(feeder: Feeder, first: int) -> float:
     return read / max(end, 1)
 
 
-def _scan(paths: Sequence[Path], intake: Intake, meter: Meter, doing: str) -> Iterator[Events]:
+def _scan(paths: Sequence[Path], intake: Intake, meter: Meter, doing: str) -> Generator[Events]:
     stage = meter.begin(doing)
     total_bytes = sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else 0
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ import msgspec
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import SettingsError
 from ftrl_stream.formats.checkpoint import Checkpoint, save_checkpoint
+from ftrl_stream.logs import without_repeats
 from ftrl_stream.model.snapshot import Snapshot
+from ftrl_stream.reading.streaming import NeedsSorting
 from ftrl_stream.replay.cohort import Cohort
 from ftrl_stream.replay.history import History, Source, open_history
 from ftrl_stream.replay.meter import Meter
@@ -62,7 +64,7 @@ def replay(
     reads = reads_of(variants)
     if len(reads) > 1 and not all(path.is_file() for path in source.paths):
         raise SettingsError("This sweep must read the data again, which a pipe cannot do. Give it files.")
-    with ExitStack() as stack:
+    with ExitStack() as stack, without_repeats() if source.paths else nullcontext():
         publish = stack.enter_context(_right_to_publish(variants[0].settings)) if outputs.publish else None
         observers: list[Observer] = []
         if outputs.labels_out:
@@ -70,9 +72,15 @@ def replay(
         standings: list[Result] = []
         for number, read in enumerate(reads, 1):
             meter.round = f"read {number} of {len(reads)}: " * (len(reads) > 1)
-            history = open_history(read[0].settings, source, outputs.labels_out is not None, meter)
-            trials = [_Trial(variant, history, outputs) for variant in read]
-            results = _train(trials, observers, epochs, meter)
+            while True:
+                history = open_history(read[0].settings, source, outputs.labels_out is not None, meter)
+                trials = [_Trial(variant, history, outputs) for variant in read]
+                with suppress(NeedsSorting):
+                    results = _train(trials, observers, epochs, meter)
+                    break
+                source, meter.has_learned = source._replace(needs_sorting=True), bool(standings)
+                if meter.stop.is_set() and not standings:
+                    raise KeyboardInterrupt  # There is no model to save, as before the first example.
             if meter.stop.is_set() and standings:
                 break  # Models that saw a part of the data cannot be ranked among those that saw all.
             standings = sorted([*standings, *results], key=lambda result: result.rank)

@@ -24,8 +24,9 @@ from ftrl_stream.formats import lines
 from ftrl_stream.formats.finding import find_files
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.reading.feeder import Feeder
-from ftrl_stream.reading.files import SortedStream, scan_files
+from ftrl_stream.reading.files import scan_files
 from ftrl_stream.reading.intake import joined_intakes
+from ftrl_stream.reading.sorting import SortedStream
 from tests.formats.reading import as_csv, as_json, labelled_intake, rows, rows_by_line
 from tests.world import T0, traffic
 

@@ -1,0 +1,97 @@
+"""Files in any order as one side of the join: they are read whole, and served by time."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.events import BEGINNING, END, Events, Reason
+from ftrl_stream.join.partitions import Partition
+from ftrl_stream.join.progress import Flow, Reach
+from ftrl_stream.reading.feeder import Arrivals
+from ftrl_stream.reading.shelf import MEMORY_BYTES, Shelf, Ticket
+
+_RUN_BYTES = 192 * 2**20
+_PIECE_ROWS = 8192
+_MOST_OVERLAPPING = 3
+
+
+class _Piece(NamedTuple):
+    first_ms: int
+    ticket: Ticket
+
+
+class SortedStream:
+    """Cuts events into pieces that each cover a short time, and serves those by their first time.
+
+    The join orders whatever it holds, so that is all the merging that an external sort needs.
+    Pieces that do not fit in memory wait in a temporary file.
+    """
+
+    partitions: Iterable[Partition] = ()
+
+    def __init__(self, batches: Iterable[Events], memory_bytes: int = MEMORY_BYTES) -> None:
+        self._shelf, self._next, self._is_scout = Shelf(memory_bytes), 0, False
+        self._pieces: list[_Piece] = []
+        run, run_bytes = [], 0
+        for events in batches:
+            valid = events.rows["reason"] == Reason.NONE
+            if not valid.all():
+                self._keep(Events.concatenate([events.take(~valid)]), BEGINNING)
+                events = Events.concatenate([events.take(valid)])
+            if len(events):
+                run.append(events)
+                run_bytes += events.size_bytes
+            if run_bytes > min(_RUN_BYTES, memory_bytes):
+                self._keep_run(run)
+                run, run_bytes = [], 0
+        self._keep_run(run)
+        self._pieces.sort(key=lambda piece: piece.first_ms)
+
+    @property
+    def caught_up(self) -> bool:
+        return self._next == len(self._pieces)
+
+    @property
+    def reach(self) -> Reach:
+        return (
+            Reach(END, Flow.ENDED)
+            if self.caught_up
+            else Reach(self._pieces[self._next].first_ms, Flow.FLOWING)
+        )
+
+    def look(self, forget_ms: int) -> None:
+        """Files do not change."""
+
+    def read(self, wait: bool) -> Arrivals | None:
+        if self.caught_up:
+            return None
+        self._next += 1
+        return Arrivals(self._shelf.get(self._pieces[self._next - 1].ticket))
+
+    def scout(self) -> "SortedStream":
+        scout = copy(self)
+        scout._is_scout = True
+        return scout
+
+    def close(self) -> None:
+        if not self._is_scout:
+            self._shelf.close()
+
+    def _keep_run(self, run: list[Events]) -> None:
+        firsts_ms = np.sort([batch.rows["turn_ms"].min() for batch in run])
+        lasts_ms = np.sort([batch.rows["turn_ms"].max() for batch in run])
+        if (firsts_ms[_MOST_OVERLAPPING:] < lasts_ms[:-_MOST_OVERLAPPING]).any():
+            # As pieces, these batches would all be in memory at once.
+            whole = Events.concatenate(run)
+            run.clear()
+            order = whole.rows["turn_ms"].argsort()
+            for start in range(0, len(order), _PIECE_ROWS):
+                self._keep(Events.concatenate([whole.take(order[start : start + _PIECE_ROWS])]))
+        for batch in run:
+            self._keep(batch)
+
+    def _keep(self, events: Events, first_ms: int | None = None) -> None:
+        first_ms = int(events.rows["turn_ms"].min()) if first_ms is None else first_ms
+        self._pieces.append(_Piece(first_ms, self._shelf.put(events)))
