@@ -56,14 +56,14 @@ def measure(contender: Contender) -> Run:
 class Referee:
     """Gives contenders turns, so that a slow minute of the machine falls on all alike."""
 
-    def __init__(self, rounds: int) -> None:
-        self._rounds = rounds
+    def __init__(self, rounds: int, warms_up: bool = True) -> None:
+        self._rounds, self._warms_up = rounds, warms_up
         self._warm: set[str] = set()
 
     def race(self, contenders: Sequence[Contender]) -> list[list[Run]]:
         """Each contender's runs. The first time that a name comes up, it gets an untimed run before them."""
         for contender in contenders:
-            if contender.name not in self._warm:
+            if self._warms_up and contender.name not in self._warm:
                 self._warm.add(contender.name)
                 measure(contender.less or contender)
         rounds = [[measure(contender) for contender in contenders] for _ in range(self._rounds)]

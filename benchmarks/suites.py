@@ -132,8 +132,11 @@ def window(bench: Bench) -> None:
     """Needs 24 GB of memory, most of it for Flink."""
     whole = bench.workload(FULL_WINDOW, BUSY)
     topics = whole.topics(bench.kafka)
-    peers = [run.consume(topics), run.flink(topics, "-Xmx14g")]
-    bench.compare("Kafka, a whole window", whole, [run.train(topics), *peers])
+    bench.compare("Kafka, a whole window", whole, [run.train(topics), run.consume(topics)])
+    # Flink takes minutes, and its heap pushes the topics out of the page cache. So it runs last, and once.
+    contenders = [run.train(topics), run.flink(topics, "-Xmx19g", "-Xmn2g")]
+    once = replace(bench, referee=Referee(1, warms_up=False))
+    once.compare("The same, beside Flink", whole, contenders)
 
 
 def workers(bench: Bench) -> None:
