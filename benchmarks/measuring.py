@@ -37,6 +37,9 @@ class Run(NamedTuple):
 def measure(contender: Contender) -> Run:
     """Run once, in an empty folder. Exits with the command's own words if it fails."""
     command = [str(argument).replace(UNIQUE, uuid.uuid4().hex) for argument in contender.command]
+    for argument in contender.command:
+        if isinstance(argument, Path) and argument.is_file():
+            _bring_into_memory(argument)
     with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile("r") as figures:
         timed = [sys.executable, "-IS", STOPWATCH, figures.name, *command]
         output = subprocess.run(timed, cwd=folder, input=contender.stdin, capture_output=True, text=True)
@@ -51,6 +54,13 @@ def measure(contender: Contender) -> Run:
         )
     work = contender.work(output)
     return Run(wall_s, cpu_s, memory_bytes, disk_bytes, work.get("positives"), work.get("logloss"))
+
+
+def _bring_into_memory(path: Path) -> None:
+    """A virtual machine can lose its page cache to the host while another contender runs."""
+    with path.open("rb") as file:
+        while file.read(2**22):
+            pass
 
 
 class Referee:

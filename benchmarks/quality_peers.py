@@ -24,6 +24,7 @@ from ftrl_stream.events import Array, Events
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.replay.history import Source, open_history
 from ftrl_stream.replay.meter import Meter
+from ftrl_stream.replay.outputs import Outputs
 
 CONFIG = Path(__file__).parents[1] / "config"
 FILES = {"criteo": "criteo_10k.tsv", "avazu": "avazu_10k.csv", "talkingdata": "talkingdata_100k.csv"}
@@ -40,7 +41,7 @@ def _data_sets(folder: Path | None, blocks: list[int]) -> Iterator[tuple[str, Ev
     for name, file in FILES.items():
         if folder and (path := folder / file).exists():
             source = Source([path], [path]) if name == "talkingdata" else Source(labelled=[path])
-            history = open_history(load_settings(CONFIG / f"{name}.toml", {}), source, False, Meter())
+            history = open_history(load_settings(CONFIG / f"{name}.toml", {}), source, Outputs(), Meter())
             yield name, Events.concatenate(list(history))
     for count in blocks:
         examples = Events.concatenate([examples for _, examples in labelled(STILL, count, Settings())])

@@ -25,6 +25,10 @@ from ftrl_stream.join.progress import Flow, Progress
 from ftrl_stream.join.runs import RunCount, Runs
 
 
+class HoldsTooMuchError(FtrlError):
+    """The join has reached `join.max_held`."""
+
+
 class Span(NamedTuple):
     """The turns to learn. Records outside are not counted."""
 
@@ -253,7 +257,7 @@ class Join:
 
     def _check_bound(self, count: int, records: str, setting: str) -> None:
         if count > self.settings.max_held:
-            raise FtrlError(
+            raise HoldsTooMuchError(
                 f"The join holds {count:,} {records}, which is more than join.max_held.\n"
                 f"Check that their times move on, shorten {setting}, or raise join.max_held."
             )

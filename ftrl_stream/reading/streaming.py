@@ -62,15 +62,14 @@ class OrderlyStream:
 
     partitions: Iterable[Partition] = ()
 
-    def __init__(self, scanning: _Scanning, ahead: Iterable[_Batch] = ()) -> None:
-        self._scanning, self._ahead = scanning, deque(ahead)
+    def __init__(self, scanning: _Scanning, ahead: Iterable[_Batch], reach: Reach) -> None:
+        self._scanning, self._ahead, self.reach = scanning, deque(ahead), reach
         scanning.queues.append(self._ahead)
-        self.reach = Reach(BEGINNING, Flow.FLOWING)
         self._look_ahead()
 
     @classmethod
     def of(cls, scans: Generator[Events]) -> "OrderlyStream":
-        return cls(_Scanning(scans))
+        return cls(_Scanning(scans), (), Reach(BEGINNING, Flow.FLOWING))
 
     @property
     def caught_up(self) -> bool:
@@ -89,7 +88,13 @@ class OrderlyStream:
         return Arrivals(batch.events)
 
     def scout(self) -> "OrderlyStream":
-        return OrderlyStream(self._scanning, self._ahead)
+        return OrderlyStream(self._scanning, self._ahead, self.reach)
+
+    def check_rest(self) -> None:
+        """Scan to the end, to see that nothing was passed over. Blocks. Nothing can be read afterwards."""
+        while self._scanning.advance():
+            for queue in self._scanning.queues:
+                queue.clear()
 
     def close(self) -> None:
         scanning = self._scanning

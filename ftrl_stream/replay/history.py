@@ -1,6 +1,7 @@
 """The three kinds of history that a replay learns from: topics, files to join, and labelled rows."""
 
 import math
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,14 +12,15 @@ from ftrl_stream.events import BEGINNING, Events
 from ftrl_stream.formats.checkpoint import Place
 from ftrl_stream.join.books import Books
 from ftrl_stream.join.clicks import ClickDelays
-from ftrl_stream.join.core import Join, Span
+from ftrl_stream.join.core import HoldsTooMuchError, Join, Span
 from ftrl_stream.logs import log
-from ftrl_stream.reading.feeder import Feeder
+from ftrl_stream.reading.feeder import Feeder, Stream
 from ftrl_stream.reading.files import scan_files
 from ftrl_stream.reading.intake import Intake, joined_intakes
 from ftrl_stream.reading.sorting import SortedStream
-from ftrl_stream.reading.streaming import OrderlyStream
+from ftrl_stream.reading.streaming import NeedsSorting, OrderlyStream
 from ftrl_stream.replay.meter import Meter
+from ftrl_stream.replay.outputs import Outputs
 from ftrl_stream.training.coins import toss_coins
 from ftrl_stream.training.learner import Drops
 
@@ -51,39 +53,53 @@ class History(Protocol):
     def __iter__(self) -> Iterator[Events]: ...
 
 
-def open_history(settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> History:
+def open_history(settings: Settings, source: Source, outputs: Outputs, meter: Meter) -> History:
     kind = _Labelled if source.labelled else _Joined
-    return kind(settings, source, keep_ids, meter)
+    return kind(settings, source, outputs, meter)
 
 
 class _Joined:
-    def __init__(self, settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> None:
+    def __init__(self, settings: Settings, source: Source, outputs: Outputs, meter: Meter) -> None:
         self._settings, self._source, self._meter = settings, source, meter
         self.span = source.span
         self.delays: ClickDelays | None = None
         self.spec = settings.feature_spec()
-        self.intakes: Sequence[Intake] = joined_intakes(settings, keep_ids)
+        self.intakes: Sequence[Intake] = joined_intakes(settings, bool(outputs.labels_out))
         self.dropped: Drops = {}
         self.place: Place | None = None
-        # Starting over needs files that can be read twice, and no label written. An early end would
-        # leave the rest of them unchecked.
-        can_start_over = all(map(Path.is_file, source.paths)) and not keep_ids
-        self._streams = can_start_over and not (source.needs_sorting or source.span.is_bounded)
+        self._outputs = outputs
 
     def __iter__(self) -> Iterator[Events]:
-        return self._from_files() if self._source.impressions else self._from_topics()
+        source = self._source
+        if not source.impressions:
+            return self._from_topics()
+        can_start_over = all(map(Path.is_file, source.paths)) and not self._outputs.labels_out
+        # A range's end would leave the rest unchecked, and the duplicates before its start need their order.
+        if can_start_over and source.span == Span() and not source.needs_sorting:
+            return self._from_orderly_files()
+        return self._from_files(lambda scans: SortedStream(_until(self._meter.stop, scans)))
 
-    def _from_files(self) -> Iterator[Events]:
-        settings, source = self._settings, self._source
-        batches = _scan(source.impressions, self.intakes[0], self._meter, "reading impressions")
-        impressions = OrderlyStream.of(batches) if self._streams else SortedStream(batches)
-        reading = self._meter.stage
-        clicks = SortedStream(_scan(source.clicks, self.intakes[1], self._meter, "reading clicks"))
+    def _from_orderly_files(self) -> Iterator[Events]:
+        try:
+            yield from self._from_files(OrderlyStream.of)
+        except HoldsTooMuchError:
+            raise NeedsSorting from None
+
+    def _from_files(self, open_stream: Callable[[Generator[Events]], Stream]) -> Iterator[Events]:
+        settings, source, meter = self._settings, self._source, self._meter
+        impressions = open_stream(_scan(source.impressions, self.intakes[0], meter, "reading impressions"))
+        reading = meter.stage
+        clicks = SortedStream(
+            _until(meter.stop, _scan(source.clicks, self.intakes[1], meter, "reading clicks"))
+        )
         join = Join(settings.join, source.span)
         with closing(Feeder(join, impressions, clicks)) as feeder:
             yield from self._feed(
                 feeder, lambda: join.impressions.read / max(reading.events, 1) * (reading.share or 1)
             )
+            # A model that is saved after Ctrl-C must lack nothing before its place.
+            if self._outputs.save and isinstance(impressions, OrderlyStream):
+                impressions.check_rest()
         self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
 
     def _from_topics(self) -> Iterator[Events]:
@@ -131,25 +147,33 @@ def _scan(paths: Sequence[Path], intake: Intake, meter: Meter, doing: str) -> Ge
     for events in scan_files(paths, intake, advance):
         stage.events += len(events)
         yield events
-        if meter.stop.is_set():
+
+
+def _until(stop: threading.Event, scans: Iterator[Events]) -> Iterator[Events]:
+    for events in scans:
+        yield events
+        if stop.is_set():
             return
 
 
 class _Labelled:
-    def __init__(self, settings: Settings, source: Source, keep_ids: bool, meter: Meter) -> None:
+    def __init__(self, settings: Settings, source: Source, outputs: Outputs, meter: Meter) -> None:
         self._source, self._books, self._meter = source, Books(), meter
         self.span = source.span
         self.delays: ClickDelays | None = None
         self.spec = settings.feature_spec(source.label_field)
         self.intakes: Sequence[Intake] = [
-            Intake("impressions", settings.impressions, self.spec, source.label_field, keep_ids)
+            Intake(
+                "impressions", settings.impressions, self.spec, source.label_field, bool(outputs.labels_out)
+            )
         ]
         self.dropped: Drops = {"impressions": self._books.dropped, "clicks": {}}
         self.place: Place | None = None
 
     def __iter__(self) -> Iterator[Events]:
         span, position = self._source.span, 0
-        for events in _scan(self._source.labelled, self.intakes[0], self._meter, "learning"):
+        scans = _scan(self._source.labelled, self.intakes[0], self._meter, "learning")
+        for events in _until(self._meter.stop, scans):
             if span != Span():
                 times_ms = events.rows["time_ms"]
                 events = events.take(

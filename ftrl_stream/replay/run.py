@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -72,22 +72,22 @@ def replay(
         standings: list[Result] = []
         for number, read in enumerate(reads, 1):
             meter.round = f"read {number} of {len(reads)}: " * (len(reads) > 1)
-            while True:
-                history = open_history(read[0].settings, source, outputs.labels_out is not None, meter)
-                trials = [_Trial(variant, history, outputs) for variant in read]
-                with suppress(NeedsSorting):
-                    results = _train(trials, observers, epochs, meter)
-                    break
-                source, meter.has_learned = source._replace(needs_sorting=True), bool(standings)
+            learn = partial(_learn, read, outputs=outputs, observers=observers, epochs=epochs, meter=meter)
+            if (learned := learn(source)) is None:
+                source = source._replace(needs_sorting=True)
+                meter.has_learned = bool(standings)
                 if meter.stop.is_set() and not standings:
                     raise KeyboardInterrupt  # There is no model to save, as before the first example.
+                learned = learn(source)
+            assert learned is not None
+            trials, results = learned
             if meter.stop.is_set() and standings:
                 break  # Models that saw a part of the data cannot be ranked among those that saw all.
             standings = sorted([*standings, *results], key=lambda result: result.rank)
             if standings[0] in results:
                 best = trials[results.index(standings[0])]
-            del trials  # The next read's models are as large.
-            source = source._replace(span=history.span)
+            source = source._replace(span=trials[0].history.span)
+            del trials, learned  # The next read's models are as large.
             if meter.stop.is_set():
                 break
         if not meter.stop.is_set():
@@ -106,13 +106,25 @@ def replay(
     return standings
 
 
-def _train(trials: list[_Trial], observers: list[Observer], epochs: int, meter: Meter) -> list[Result]:
-    history = trials[0].history
+def _learn(
+    read: Sequence[Variant],
+    source: Source,
+    outputs: Outputs,
+    observers: list[Observer],
+    epochs: int,
+    meter: Meter,
+) -> tuple[list[_Trial], list[Result]] | None:
+    """None if the files turn out to need sorting."""
+    history = open_history(read[0].settings, source, outputs, meter)
+    trials = [_Trial(variant, history, outputs) for variant in read]
     trials[0].learner.observers += observers
     with closing(Cohort([trial.learner for trial in trials], meter)) as cohort:
-        cohort.train(history, epochs)
+        try:
+            cohort.train(history, epochs)
+        except NeedsSorting:
+            return None
         summaries = cohort.map(lambda learner: learner.summary(history.dropped))
-    return [Result(trial.variant.swept, summary) for trial, summary in zip(trials, summaries, strict=True)]
+    return trials, [Result(trial.variant.swept, each) for trial, each in zip(trials, summaries, strict=True)]
 
 
 def _render_report(

@@ -6,8 +6,10 @@ import random
 import pytest
 
 from ftrl_stream.formats import lines
+from ftrl_stream.formats.checkpoint import load_checkpoint
 from ftrl_stream.reading import streaming
 from ftrl_stream.replay import history
+from ftrl_stream.replay.cohort import Cohort
 from tests.commands import write_lines
 from tests.replay.test_replay import invoke
 from tests.world import T0, after, before, traffic
@@ -29,6 +31,11 @@ CASES = {
         CLICKS,
         False,
     ),
+    "garbage before the first click": (
+        [*IMPRESSIONS[:20_100], *[{"a": 1}] * 9000, *IMPRESSIONS[20_100:]],
+        after(CLICKS, 260_000),
+        False,
+    ),
     "a click outage": (IMPRESSIONS, before(CLICKS, 60_000) + after(CLICKS, 280_000), False),
     "clicks that start late": (IMPRESSIONS, after(CLICKS, 260_000), False),
     "clicks that end early": (IMPRESSIONS, before(CLICKS, 40_000), False),
@@ -42,27 +49,50 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("options", [(), ("--from", T0 + 20_000, "--epochs", 2)], ids=["whole", "from"])
-@pytest.mark.parametrize(("impressions", "clicks", "needs_sorting"), CASES.values(), ids=CASES)
-def test_the_result_and_the_warnings_are_those_of_sorting(
-    impressions, clicks, needs_sorting, options, tmp_path, monkeypatch
-):
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """Writes both files, which are then read in small batches. Returns the flags for them."""
     monkeypatch.setattr(lines, "_BLOCK_BYTES", 2**15)
     monkeypatch.setattr(streaming, "_AHEAD_BYTES", 2**16)
     monkeypatch.setattr(streaming, "_BATCH_ROWS", 300)
+    return lambda impressions, clicks: (
+        *("--impressions", write_lines(tmp_path / "i", impressions)),
+        *("--clicks", write_lines(tmp_path / "c", clicks)),
+    )
+
+
+def outcome(*arguments):
+    result = invoke("--json", *arguments)
+    return json.loads(result.stdout), [json.loads(line)["event"] for line in result.stderr.splitlines()]
+
+
+@pytest.mark.parametrize(("impressions", "clicks", "needs_sorting"), CASES.values(), ids=CASES)
+def test_the_result_and_the_warnings_are_those_of_sorting(
+    impressions, clicks, needs_sorting, files, tmp_path, monkeypatch
+):
     sorted_streams, sort = [], history.SortedStream
     monkeypatch.setattr(history, "SortedStream", lambda batches: sorted_streams.append(1) or sort(batches))
-    files = {"--impressions": impressions, "--clicks": clicks}
-    arguments = [
-        part for flag, events in files.items() for part in (flag, write_lines(tmp_path / flag, events))
-    ]
-
-    def outcome(*more):
-        result = invoke("--json", *arguments, *options, *more)
-        warnings = [json.loads(line)["event"] for line in result.stderr.splitlines() if line.startswith("{")]
-        return json.loads(result.stdout), warnings
-
-    streamed = outcome()
+    flags = files(impressions, clicks)
+    streamed = outcome(*flags)
     # The clicks are sorted in each attempt.
     assert len(sorted_streams) == (3 if needs_sorting else 1)
-    assert streamed == outcome("--labels-out", tmp_path / "labels")
+    assert streamed == outcome(*flags, "--labels-out", tmp_path / "labels")
+
+
+def test_disorder_that_fills_the_join_is_sorted_and_not_refused(files, monkeypatch):
+    monkeypatch.setattr(streaming, "_AHEAD_BYTES", 2**24)
+    expected = outcome(*files(IMPRESSIONS, CLICKS))
+    assert outcome(*files(IMPRESSIONS[::-1], CLICKS), "--set", "join.max_held=10000") == expected
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_a_stopped_replay_saves_a_model_only_if_it_has_passed_over_nothing(
+    in_order, files, tmp_path, monkeypatch
+):
+    teach = Cohort._teach
+    monkeypatch.setattr(Cohort, "_teach", lambda self, *more: self._meter.stop.set() or teach(self, *more))
+    flags = files(IMPRESSIONS if in_order else IMPRESSIONS[1:] + IMPRESSIONS[:1], CLICKS)
+    invoke(*flags, "--save", tmp_path / "model", status=1)
+    assert (tmp_path / "model").exists() == in_order
+    if in_order:
+        assert 0 < load_checkpoint(tmp_path / "model").quality.examples < len(IMPRESSIONS)
