@@ -13,7 +13,9 @@ from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.training.trainer import Origin, Trainer
 
 # Until then kernels are loaded, and the memory of IDs grows to its size.
-WARM_UP_EXAMPLES = 3_000_000
+WARM_UP_SHARE = 0.6
+# The last batch holds a whole grace, and takes as long as ten others.
+LAST_SHARE = 0.95
 
 gc.set_threshold(500_000)  # as the command line does
 settings = load_settings(None, {}, [flag.removeprefix("--set=") for flag in sys.argv[2:]])
@@ -22,10 +24,10 @@ batches: list[tuple[float, int]] = []
 trainer.observers.append(lambda examples, _: batches.append((time.perf_counter(), len(examples))))
 trainer.run(threading.Event())
 
-learned, gaps_s = 0, []
+learned, gaps_s, total = 0, [], sum(count for _, count in batches)
 for (before_s, count), (after_s, _) in pairwise(batches):
     learned += count
-    if learned > WARM_UP_EXAMPLES or after_s == batches[-1][0]:
+    if WARM_UP_SHARE * total < learned < LAST_SHARE * total:
         gaps_s.append(after_s - before_s)
 published = trainer.metrics.publishing
-print(json.dumps([max(gaps_s), published.counts.total(), published.used_slots]))
+print(json.dumps([max(gaps_s, default=0), published.counts.total(), published.used_slots]))
