@@ -29,7 +29,9 @@ def test_memory_is_flat_and_hardly_depends_on_the_window(new_site, own_kafka):
     peaks = {}
     for window in ("1m", "60m"):
         end = until(EVENTS // RATE * 1000 - 30_000)
-        trainer = site.start("train", "--fresh", *end, join__window=window, join__idle="5s")
+        # A checkpoint is the peak, so each third of the run must have one.
+        settings = {"join__window": window, "join__idle": "5s", "checkpoints__every": "5s"}
+        trainer = site.start("train", "--fresh", *end, **settings)
         process, samples = psutil.Process(trainer.process.pid), []
         while (examples := trainer.metric("ftrl_examples_total")) < 0.99 * EVENTS - 60 * RATE:
             samples.append((examples, process.memory_info().rss / 2**20))
