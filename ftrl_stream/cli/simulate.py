@@ -52,6 +52,18 @@ def _knob(name: str, description: str) -> Callable[[Callable[..., None]], Callab
 @_knob("delay_tail", "The exponent of the delays' tail; lower is heavier.")
 @_knob("max_delay_ms", "The longest click delay.")
 @_knob("orphans", "The share of clicks that have no impression.")
+@_knob("wrong_clocks", "The share of records that are stamped --clock-error ahead or behind.")
+@_knob("clock_error_ms", "By how much those stamps are wrong.")
+@_knob("slow_impressions", "The share of impressions that are sent --slow-by late.")
+@_knob("slow_clicks", "The share of clicks that are sent --slow-by late.")
+@_knob("repeats", "The share of impressions that are sent again, --slow-by later.")
+@_knob("slow_by_ms", "The delay of slow and of repeated records.")
+@_knob("burst_ms", "These faults strike all records of stretches so long; 0 for single records.")
+@_knob("outage_after_ms", "The clicks of one --pause are lost, from this long after the start.")
+@_knob(
+    "stall_after_ms", "The clicks of one --pause are held up until it ends, from this long after the start."
+)
+@_knob("pause_ms", "The length of the outage and of the stall.")
 @with_settings
 def simulate(
     settings: Settings,
@@ -67,7 +79,7 @@ def simulate(
 ) -> None:
     """Write seeded traffic with known true probabilities, to the topics or to files.
 
-    No event is sent to a topic before its stamp, so a start in the past runs at full speed.
+    No event is sent to a topic before its time, so a start in the past runs at full speed.
     """
     from ftrl_stream.simulation import outputs, traffic
 

@@ -45,7 +45,7 @@ def write_topics(
 
 
 def when_due(block: Block) -> Iterator[tuple[Texts, Texts]]:
-    """Impressions and clicks as the wall clock reaches their stamps: those of the past come at once.
+    """Impressions and clicks as the wall clock reaches their times: those of the past come at once.
 
     Sleeps in between, but yields at every tick, so that the caller can stop. Clicks that are
     still in the future when the last impression of a run has come are left out.
@@ -53,13 +53,13 @@ def when_due(block: Block) -> Iterator[tuple[Texts, Texts]]:
     impressions = clicks = 0
     while True:
         clock_ms = now_ms()
-        due_impressions = max(impressions, int(block.times_ms.searchsorted(clock_ms, "right")))
+        due_impressions = max(impressions, int(block.sent_ms.searchsorted(clock_ms, "right")))
         due_clicks = max(clicks, int(block.click_times_ms.searchsorted(clock_ms, "right")))
         yield (
             block.impressions.take(slice(impressions, due_impressions)),
             block.clicks.take(slice(clicks, due_clicks)),
         )
         impressions, clicks = due_impressions, due_clicks
-        if impressions == len(block):
+        if impressions == len(block.sent_ms) and clock_ms >= block.times_ms[-1]:
             return
         time.sleep(_TICK_S)

@@ -17,6 +17,11 @@ _RANGES = {
     "interactions": (0, 10),
     "delay_tail": (0.1, 100),
     "orphans": (0, 0.9),
+    "wrong_clocks": (0, 1),
+    "clock_error_ms": (0, 3650 * DAY_MS),
+    "slow_impressions": (0, 1),
+    "slow_clicks": (0, 1),
+    "repeats": (0, 1),
 }
 
 
@@ -39,6 +44,18 @@ class Scenario:
     delay_tail: float = 1.5  # the share of delays over t falls as t ** -delay_tail
     max_delay_ms: int = 3_600_000
     orphans: float = 0.0  # the share of clicks that have no impression
+
+    # Faults on the way to the topics. None of them changes what was shown and clicked.
+    wrong_clocks: float = 0.0  # the share of records whose stamp is `clock_error_ms` ahead or behind
+    clock_error_ms: int = 1_800_000
+    slow_impressions: float = 0.0  # the share that is sent `slow_by_ms` late
+    slow_clicks: float = 0.0
+    repeats: float = 0.0  # the share of impressions that is sent again, `slow_by_ms` later
+    slow_by_ms: int = 180_000
+    burst_ms: int = 0  # these faults strike all records of stretches so long, and not single ones
+    outage_after_ms: int | None = None  # the clicks of `pause_ms` are lost, from this long after the start
+    stall_after_ms: int | None = None  # the same, but they are all sent when the pause ends
+    pause_ms: int = 900_000
 
     def __post_init__(self) -> None:
         if self.shape not in SHAPES:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ftrl_stream.events import END, Array, Texts
+from ftrl_stream.simulation.delivery import Delivery
 from ftrl_stream.simulation.fields import catalogue, draw_values
 from ftrl_stream.simulation.rendering import ID, LABEL, TIME, Layout, column_of
 from ftrl_stream.simulation.scenario import Scenario
@@ -18,25 +19,29 @@ BLOCK_EVENTS = 16_384
 
 @dataclass(frozen=True)
 class Block:
-    """Impressions in time order, and the clicks that came meanwhile, on these or on earlier ones.
+    """The truth about some impressions in time order, and the records that are sent meanwhile.
 
-    The `data` of `impressions` and of `clicks` is a JSON-lines file as it stands.
+    The `data` of `impressions` and of `clicks` is a JSON-lines file as it stands. Unless the scenario
+    delays or repeats some, `impressions` are the block's own, in the same order.
     """
 
-    impressions: Texts
+    numbers: Array  # from which the IDs are made
     times_ms: Array
     values: Array  # each impression's fields, as whole numbers
     probabilities: Array  # the true chance that each impression is ever clicked
     delays_ms: Array  # from each impression's stamp to its click's; END if it gets none
+    impressions: Texts
+    sent_ms: Array
     clicks: Texts
-    click_times_ms: Array
+    click_times_ms: Array  # when each is sent
 
     def __len__(self) -> int:
         return len(self.times_ms)
 
     def ids(self) -> list[str]:
+        texts = Layout([ID]).render(self.numbers)
         offsets = len(f'{{"{ID.path}":"') + np.arange(ID.digits)
-        characters = self.impressions.data[self.impressions.starts[:, None] + offsets]
+        characters = texts.data[texts.starts[:, None] + offsets]
         ids: list[str] = characters.view(f"S{ID.digits}").ravel().astype(str).tolist()
         return ids
 
@@ -60,11 +65,11 @@ def simulate(
     fields = catalogue(scenario.fields)
     truth = Truth(scenario, fields)
     columns = [ID, TIME, *(column_of(field, scenario.shape) for field in fields)]
-    impression_layout = Layout(columns if label_window_ms is None else [*columns, LABEL])
-    click_layout = Layout([ID, TIME])
+    columns += [] if label_window_ms is None else [LABEL]
+    impression_layout, click_layout = Layout(columns), Layout([ID, TIME])
+    impression_delivery, click_delivery = Delivery(scenario, len(columns)), Delivery(scenario, 2)
     # Runs that start at other times get other IDs, as they may share a topic.
     first_id = np.random.default_rng([scenario.seed, scenario.start_ms]).integers(2**61)
-    due = np.empty((0, 2), np.int64)  # the ID and the time of each click that is still to come
 
     for first in itertools.count(0, BLOCK_EVENTS) if events is None else range(0, events, BLOCK_EVENTS):
         random = np.random.default_rng([scenario.seed, first])
@@ -86,21 +91,23 @@ def simulate(
         ids = first_id + indexes[kept]
         real = np.column_stack([ids, click_times_ms[kept]])[clicked[kept]]
         unmatched = np.column_stack([-ids, times_ms[kept]]).repeat(orphans[kept], axis=0)
-        due = np.concatenate([due, real, unmatched])
-        come = due[:, 1] <= (END if is_last else times_ms[-1])
-        clicks, due = due[come], due[~come]
-        clicks = clicks[clicks[:, 1].argsort(kind="stable")]
-
+        click_delivery.add_clicks(np.concatenate([real, unmatched]))
         labels = [] if label_window_ms is None else [delays_ms[kept] <= label_window_ms]
-        impressions = impression_layout.render(ids, times_ms[kept], values[kept], *labels)
+        impression_delivery.add_impressions(np.column_stack([ids, times_ms[kept], values[kept], *labels]))
+
+        until_ms = END if is_last else times_ms[-1]
+        impressions, sent_ms = impression_delivery.take(until_ms)
+        clicks, clicks_sent_ms = click_delivery.take(until_ms)
         yield Block(
-            impressions,
+            ids,
             times_ms[kept],
             values[kept],
             probabilities[kept],
             delays_ms[kept],
+            impression_layout.render(impressions),
+            sent_ms,
             click_layout.render(clicks),
-            clicks[:, 1],
+            clicks_sent_ms,
         )
 
 
