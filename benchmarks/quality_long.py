@@ -14,7 +14,7 @@ from benchmarks.report import table
 from ftrl_stream.config import Settings, parse_settings
 from ftrl_stream.events import END, Array, Events, Messages
 from ftrl_stream.features.scanner import Scanner
-from ftrl_stream.formats.checkpoint import Checkpoint, Place
+from ftrl_stream.formats.checkpoint import Checkpoint
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.reading.feeder import Feeder
@@ -159,8 +159,7 @@ def _joined(scenario: Scenario, every: Sequence[Settings]) -> list[Checkpoint]:
         while not join.finished:
             for examples, learner in itertools.product(feeder.step(), learners):
                 learner.learn(examples)
-    place = Place(settings.impressions, settings.clicks, settings.join, join.state(), None)
-    return [learner.checkpoint(place) for learner in learners]
+    return [learner.checkpoint(late_share=join.measure_late_share()) for learner in learners]
 
 
 def _later(scenario: Scenario, checkpoints: Sequence[Checkpoint]) -> list[tuple[float, float]]:

@@ -29,8 +29,8 @@ FURTHER = 4  # epochs, or models of a sweep, beyond the first
 SLOW_SHARE = 10  # the peers that handle one event at a time in Python get a tenth of the events
 LARGE = 5  # times the events, so that start-up counts for little
 BUSY = Scenario(rate=20_000)
-# In millions of BUSY events: one window, and a little more than one `lateness`.
-FULL_WINDOW, FULL_LATENESS = 12, 3
+# In millions of BUSY events: one window, and enough for the join's tables to have grown to their full size.
+FULL_WINDOW, WARM_UP = 12, 3
 SETTLE_S, IDLE_S = 8, 10
 
 
@@ -141,7 +141,7 @@ def window(bench: Bench) -> None:
 
 def workers(bench: Bench) -> None:
     """Rates are those of a long run less a short one, so that start-up and first growth do not count."""
-    whole, part = (bench.workload(times, BUSY, click_rate=0.01) for times in (FULL_WINDOW, FULL_LATENESS))
+    whole, part = (bench.workload(times, BUSY, click_rate=0.01) for times in (FULL_WINDOW, WARM_UP))
     events, topics = whole.events - part.events, [load.topics(bench.kafka) for load in (whole, part)]
     sampled, distributed = run.flags({"model.keep_negatives": 0.1}), run.flags({"join.distributed": "true"})
     contenders = [learner("one process", each, bench.kafka.name("bench"), []) for each in topics]
@@ -182,7 +182,7 @@ def workers(bench: Bench) -> None:
 
 
 def pause(bench: Bench) -> None:
-    topics, rows = bench.workload(FULL_LATENESS + 2, BUSY).topics(bench.kafka), []
+    topics, rows = bench.workload(WARM_UP + 2, BUSY).topics(bench.kafka), []
     for every in "1h", "500ms":
         settings = run.flags({"features.bits": 24, "snapshots.every": every, "checkpoints.every": every})
         flags = [*run.cluster_flags(topics, bench.kafka.name("bench")), *settings]

@@ -39,6 +39,7 @@ class Reason(IntEnum):
     CLICK_OUTAGE = 12
     DOWNSAMPLED = 13
     UNMATCHED = 14
+    OVERFLOW = 15
 
 
 class Texts(NamedTuple):
@@ -86,6 +87,18 @@ class Messages(NamedTuple):
     values: Texts
     keys: Texts | None = None
     timestamps_ms: NDArray[np.int64] | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Messages"]) -> Self:
+        """Either all of `parts` that are not empty have keys, or none has. So it is with timestamps."""
+        values, keys, timestamps_ms = zip(
+            *[part for part in parts if len(part.values.starts)] or [cls(Texts.of([]))], strict=True
+        )
+        return cls(
+            Texts.concatenate(values),
+            keys[0] and Texts.concatenate(keys),
+            None if timestamps_ms[0] is None else np.concatenate(timestamps_ms),
+        )
 
     def take(self, which: Array | slice) -> "Messages":
         timestamps_ms = None if self.timestamps_ms is None else self.timestamps_ms[which]
@@ -170,6 +183,11 @@ class Events:
     @property
     def size_bytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def own_bytes(self) -> int:
+        """The size of the rows and their tokens, without those of other rows that share the arrays."""
+        return self.rows.nbytes + self.token_count * (12 if self.values.size else 4)
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array]:

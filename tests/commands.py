@@ -78,7 +78,7 @@ def scrape(port, name, **labels):
 class Running:
     """A long-running command, with its metrics on a port of its own."""
 
-    def __init__(self, arguments, settings, log_path):
+    def __init__(self, arguments, settings, log_path, cwd=None):
         self.port, self._log_path = free_port(), log_path
         command = [
             *COMMAND,
@@ -86,7 +86,7 @@ class Running:
             *flags(settings | {"metrics.listen": f"127.0.0.1:{self.port}"}),
         ]
         with log_path.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, cwd=cwd)
 
     @property
     def log(self):
@@ -119,15 +119,16 @@ class Running:
 class Site:
     """Two new topics and a new model's name."""
 
-    def __init__(self, kafka, folder, partitions):
+    def __init__(self, kafka, folder, partitions, config=None):
         self.kafka, self.folder, self.name = kafka, folder, kafka.name("model")
-        self.impressions, self.clicks = (kafka.topic(count) for count in partitions)
-        self.settings = QUICK | {
+        self.impressions, self.clicks = (kafka.topic(count, config) for count in partitions)
+        self.places = {
             "kafka.bootstrap_servers": kafka.address,
             "impressions.topic": self.impressions,
             "clicks.topic": self.clicks,
             "model.name": self.name,
         }
+        self.settings = QUICK | self.places
         self.started = []
 
     def produce(self, impressions, clicks):
@@ -136,10 +137,10 @@ class Site:
         self.kafka.produce(self.impressions, impressions, key=lambda event: str(event.get("ad")))
         return self
 
-    def start(self, *arguments, **settings):
+    def start(self, *arguments, cwd=None, **settings):
         """Keyword settings are written `section__key`."""
         log_path = self.folder / f"{self.name}-{len(self.started)}.log"
-        self.started.append(Running(arguments, self._with(settings), log_path))
+        self.started.append(Running(arguments, self._with(settings), log_path, cwd))
         return self.started[-1]
 
     def train(self, *arguments, **settings):

@@ -22,6 +22,12 @@ def pytest_configure(config):
         os.environ["FTRL_TEST_KAFKA"] = running.enter_context(broker)
 
 
+@pytest.fixture
+def few_spare(monkeypatch):
+    """Small streams are then left in their topics until they are needed, as large ones are."""
+    monkeypatch.setattr("ftrl_stream.reading.feeder.SPARE_RECORDS", 300)
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """The cluster that all tests share. Use unique names on it, and never stop it."""
@@ -46,8 +52,8 @@ def own_kafka(broker_class):
 def new_site(request, tmp_path):
     """Makes topics and a model's name to run commands against. What they started is ended with the test."""
 
-    def make(partitions=(3, 2), kafka=None):
-        site = Site(kafka or request.getfixturevalue("kafka"), tmp_path, partitions)
+    def make(partitions=(3, 2), kafka=None, config=None):
+        site = Site(kafka or request.getfixturevalue("kafka"), tmp_path, partitions, config)
         request.addfinalizer(site.close)
         return site
 

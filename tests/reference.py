@@ -11,41 +11,55 @@ def id_hash(event):
     return mmh3.hash64(str(event["impression_id"]), signed=False)[0]
 
 
-def with_clocks(partition):
-    """Each event of a partition, with the highest median that 15 stamps in a row have had by then."""
-    stamps, clock = [-math.inf] * 15, -math.inf
+def with_clocks(partition, settings, votes_for_a_jump):
+    """Each event of a partition, with its clock by then: the median of 15 stamps, with jumps confirmed."""
+    step = max(settings.window_ms // 20, settings.grace_ms)
+    stamps, clock, votes, start, target = [-math.inf] * 15, -math.inf, 0, None, None
     for event in partition:
         stamps = [*stamps[1:], event["timestamp"]]
-        clock = max(clock, statistics.median(stamps))
+        median = statistics.median(stamps)
+        if median <= clock + step:
+            clock = max(clock, median)
+            votes = max(votes - 2 * (median >= clock - step), 0)
+        else:
+            if not votes or median < target - step:
+                start = target = median
+            elif target < median <= target + step:
+                target = median
+            votes = min(votes + 1, votes_for_a_jump)
+            if votes == votes_for_a_jump and median >= start + settings.grace_ms:
+                clock, votes = max(clock, target), 0
         yield event, clock
 
 
-def join(impressions, clicks, settings, until=math.inf):
+def join(impressions, clicks, settings, until=math.inf, votes_for_a_jump=1200):
     """Takes lists of partitions. Returns (impression, label) in learning order, and the drops by reason."""
-    window, grace, lateness = settings.window_ms, settings.grace_ms, settings.lateness_ms
+    window, grace, lateness = settings.window_ms, settings.grace_ms, settings.allowed_lateness_ms
     clicks_by_id = defaultdict(list)
     for partition in clicks:
-        for click, clock in with_clocks(partition):
+        for click, clock in with_clocks(partition, settings, votes_for_a_jump):
             clicks_by_id[click["impression_id"]].append((click["timestamp"], clock))
 
     dropped, queue = Counter(), []
     for partition in impressions:
-        for event, clock in with_clocks(partition):
+        for event, clock in with_clocks(partition, settings, votes_for_a_jump):
             turn = max(event["timestamp"], clock - grace)
             if turn < until and event["timestamp"] < clock - max(lateness, grace):
                 dropped["late"] += 1
             elif turn < until:
                 queue.append((turn, id_hash(event), event["timestamp"], event))
 
-    examples, learned = [], {}
+    # IDs are remembered by whole slabs of a 64th of the lateness.
+    examples, seen, slab = [], {}, max(math.ceil(lateness / 64), 1)
     for turn, _, time, event in sorted(queue, key=lambda item: item[:3]):
         name = event["impression_id"]
         if any(start <= time < end for start, end in settings.exclude):
             dropped["excluded"] += 1
-        elif turn - learned.get(name, -math.inf) <= lateness:
+            continue
+        last, seen[name] = seen.get(name, -math.inf), turn // slab
+        if seen[name] - last <= math.ceil(lateness / slab):
             dropped["duplicate"] += 1
         else:
-            learned[name] = turn
             label = any(
                 time - grace <= stamp <= time + window and clock <= time + window + grace
                 for stamp, clock in clicks_by_id[name]

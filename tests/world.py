@@ -1,25 +1,28 @@
-"""The whole pipeline with no broker: topics in memory, a clock that tests move, and faults from a seed."""
+"""The real training loop with no broker: topics in memory, a clock that tests move, and seeded faults."""
 
 import bisect
 import json
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 
 from ftrl_stream.config import parse_settings
 from ftrl_stream.events import END, Messages, Texts
-from ftrl_stream.formats.checkpoint import CHECKPOINT, decode_checkpoint
-from ftrl_stream.join.core import Join, Span
-from ftrl_stream.join.trail import Position
+from ftrl_stream.formats.checkpoint import decode_checkpoint
+from ftrl_stream.join.core import Span
 from ftrl_stream.kafka.log import Look
 from ftrl_stream.kafka.reader import Records
+from ftrl_stream.kafka.versions import Publication
+from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.reading.intake import joined_intakes
-from ftrl_stream.reading.topic_stream import Reading
-from ftrl_stream.reading.topics import TopicFeeder
+from ftrl_stream.reading.topics import Input, Topics
 from ftrl_stream.training.learner import Learner
+from ftrl_stream.training.term import Term
 
 T0 = 1_767_225_600_000
+LONG_AFTER_MS = T0 + 10**9  # when old data is copied into the topics
 
 
 def impression(name, at_ms, **fields):
@@ -51,7 +54,9 @@ def after(events, at_ms):
 class Topic:
     def __init__(self, world, name, partitions):
         self.world, self.topic, self.topic_id = world, name, name
-        self.partitions = [[] for _ in range(partitions)]  # of (the time it was written, its bytes)
+        # Each partition's records: when it was written, its bytes, and Kafka's timestamp for it.
+        self.partitions = [[] for _ in range(partitions)]
+        self.deleted_before = {}  # by partition, the first offset that retention has left
         self.held_back = set()  # partitions that give readers nothing
         self.reachable = True
         self.records_read = 0
@@ -60,7 +65,7 @@ class Topic:
         for record in records:
             value = json.dumps(record).encode() if isinstance(record, dict) else record
             number = self.world.rng.randrange(len(self.partitions)) if partition is None else partition
-            self.partitions[number].append((self.world.now_s if at_s is None else at_s, value))
+            self.partitions[number].append((self.world.now_s if at_s is None else at_s, value, LONG_AFTER_MS))
 
     def write_live(self, events):
         """Each event will turn up when the world's clock reaches its stamp."""
@@ -73,86 +78,134 @@ class Topic:
             for number, records in enumerate(self.partitions)
         }
 
+    def messages(self, places):
+        records = [self.partitions[number][offset] for number, offset in places]
+        values = Texts.of([value for _, value, _ in records])
+        return Messages(values, None, np.array([stamp_ms for *_, stamp_ms in records], np.int64))
+
     def look(self):
         at_s = math.floor(self.world.now_s)
         return Look(at_s, self.ends(at_s) if self.reachable else {})
 
-    def reader(self):
+    def starts(self):
+        return dict.fromkeys(range(len(self.partitions)), 0) | self.deleted_before
+
+    def true_ends(self):
+        return self.ends(self.world.now_s)
+
+    readable_ends = true_ends
+
+    def reader(self, rules=None):
         return _Reader(self)
+
+    def peeker(self):
+        return SimpleNamespace(peek=self._peek, close=lambda: None)
+
+    def _peek(self, offsets, least=1, most=500):
+        ends = self.true_ends()
+        for number, offset in offsets.items():
+            if self.reachable and number not in self.held_back and offset < ends[number]:
+                yield (
+                    number,
+                    self.messages((number, at) for at in range(offset, min(offset + most, ends[number]))),
+                )
 
 
 class _Reader:
+    outage = None
+
     def __init__(self, topic):
         self.topic, self.offsets = topic, {}
 
     def add(self, offsets):
+        assert all(offset >= self.topic.starts()[number] for number, offset in offsets.items())
         self.offsets |= offsets
 
     def remove(self, partitions):
         for number in partitions:
             del self.offsets[number]
 
-    def read(self, wait):
+    def read(self, wait, most=None):
+        """Like Kafka's client, this only waits where there are too few records to fill a batch."""
         topic, world, found = self.topic, self.topic.world, []
-        ends = topic.ends(world.now_s)
+        ends = topic.true_ends()
         ready = [n for n in self.offsets if self.offsets[n] < ends[n] and n not in topic.held_back]
-        for number in world.rng.sample(ready, min(len(ready), 2) if topic.reachable else 0):
+        for number in world.rng.sample(
+            ready, max(len(ready) - 1, min(len(ready), 2)) if topic.reachable else 0
+        ):
             start = self.offsets[number]
             self.offsets[number] = min(ends[number], start + world.rng.randint(1, world.batch))
             found += [(number, offset) for offset in range(start, self.offsets[number])]
-        topic.records_read += len(found)
-        world.now_s += world.tick_s if wait else 0
-        values = Texts.of([topic.partitions[number][offset][1] for number, offset in found])
+        # A sample, for which `most` is given, is read in a thread of its own.
+        if most is None:
+            topic.records_read += len(found)
+            is_drained = not topic.reachable or all(self.offsets[number] == ends[number] for number in ready)
+            world.now_s += world.tick_s if wait and is_drained else 0
         partitions, offsets = np.array(found, np.int64).reshape(-1, 2).T
-        return Records(Messages(values, None, np.full(len(found), T0 + 10**9)), partitions, offsets, {})
+        return Records(topic.messages(found), partitions, offsets, {})
 
     def close(self):
         pass
 
 
 class World:
-    def __init__(self, seed=0, partitions=(1, 1), batch=200, tick_s=0.25, spare=300, model=None, **join):
+    """Keyword settings are those of [join], or are written `section__key`."""
+
+    def __init__(self, seed=0, partitions=(1, 1), batch=200, tick_s=0.25, model=None, **settings):
         self.rng, self.now_s = random.Random(seed), 0.0
-        self.batch, self.tick_s, self.spare = batch, tick_s, spare
+        self.batch, self.tick_s = batch, tick_s
         self.settings = parse_settings(
-            {"join": join, "features.bits": 12, "model": {"l1": 0.1, **(model or {})}}
+            {
+                "features.bits": 12,
+                "model": {"l1": 0.1, **(model or {})},
+                "snapshots.every": "5m",
+                "checkpoints.every": "1d",
+            }
+            | {
+                key.replace("__", ".") if "__" in key else f"join.{key}": each
+                for key, each in settings.items()
+            }
         )
         self.impressions = Topic(self, "impressions", partitions[0])
         self.clicks = Topic(self, "clicks", partitions[1])
         self.labels, self.probabilities = [], []  # (ID, label), and what each was predicted to be
         self.rejected = []
         self.has_old_data = True  # else the stamps are those of the world's own clock
-        self.saved = None  # the last checkpoint, and how many labels there were then
+        self.saved = None  # the last checkpoint
+        self.published = []  # each snapshot that passed the gate, with the second at which it did
+        self.term = None
 
     def start(self, until_ms=None, ended=False):
-        """Start a trainer, from the last checkpoint if there is one. `ended`: the topics are complete."""
-        saved, kept = self.saved or (None, 0)
-        saved = saved and decode_checkpoint(saved)
+        """Start from the last checkpoint, as after a crash. With `ended`, replay complete topics."""
+        if self.term:
+            self.term.close()
+            self.feeder.close()
+        settings, logs = self.settings, (self.impressions, self.clicks)
+        saved = decode_checkpoint(self.saved) if self.saved and not ended else None
+        kept = saved.quality.examples if saved else 0
         del self.labels[kept:], self.probabilities[kept:]
-        settings, topics = self.settings, (self.impressions, self.clicks)
-        readings = [
-            Reading(topic, intake, settings.join, topic.ends(math.inf) if ended else None, self._reject)
-            for topic, intake in zip(topics, joined_intakes(settings, keep_ids=True), strict=True)
-        ]
-        until_ms = END if until_ms is None else T0 + until_ms
-        positions = [dict.fromkeys(range(len(topic.partitions)), Position.at(0)) for topic in topics]
-        if saved:
-            self.join = Join.resume(settings.join, until_ms, saved.place.join)
-            positions = [
-                new | old.partitions for new, old in zip(positions, saved.place.positions, strict=True)
-            ]
+        inputs = list(map(Input, logs, joined_intakes(settings, keep_ids=True)))
+        topics = Topics(settings, inputs, wall_ms=self._wall_ms)
+        span = Span(until_ms=END if until_ms is None else T0 + until_ms)
+        if ended:
+            self.feeder = topics.read_to(span, [topic.ends(math.inf) for topic in logs])
         else:
-            self.join = Join(settings.join, Span(until_ms=until_ms))
-        self.feeder = TopicFeeder(self.join, readings, positions, self.spare)
-        self.feeder.wall_ms = lambda: T0 + 10**9 if self.has_old_data else T0 + int(1000 * self.now_s)
-        self.learner = Learner(settings.feature_spec(), settings.model, saved)
+            self.feeder = topics.follow(span, saved and saved.place, self._reject, by_time=False)
+        self.join, self.learner = self.feeder.join, Learner(settings.feature_spec(), settings.model, saved)
         self.learner.observers.append(self._observe)
+        self.metrics = TrainerMetrics(clock=lambda: T0 / 1000 + self.now_s)
+        seat = SimpleNamespace(
+            confirm=lambda: None,
+            snapshots=SimpleNamespace(publish=self._publish),
+            checkpoints=SimpleNamespace(write=self._save),
+        )
+        self.term = Term(settings, seat, self.feeder, self.learner, self.metrics, lambda: self.now_s)
         return self
 
     def step(self):
         before_s = self.now_s
-        for examples in self.feeder.step():
-            self.learner.learn(examples)
+        self.term.step()
+        self.term.settle()
         self.now_s = max(self.now_s, before_s + self.tick_s / 10)
 
     def run(self, seconds):
@@ -166,20 +219,29 @@ class World:
         self.start(**start)
         for _ in range(50_000):
             if self.join.finished:
-                return self.learner.summary(self.join.dropped())
+                return self.checkpoint().summary()
             self.step()
             if self.rng.random() < 3 * crashes:
                 self.checkpoint()
             if self.rng.random() < crashes and not self.join.finished:
                 self.start(**start)
                 crashes *= 0.8
-        raise AssertionError(f"training stalls at {self.join.frontier_ms - T0}: {self.join.review}")
+        raise AssertionError(f"training stalls at {self.join.frontier_ms - T0}: {self.feeder.progress}")
 
     def checkpoint(self):
-        self.saved = (
-            CHECKPOINT.pack(self.learner.checkpoint(self.feeder.place(self.settings))),
-            len(self.labels),
-        )
+        self.term.publish_now()
+        return self
+
+    def summary(self):
+        return self.learner.summary(self.join.dropped())
+
+    def scrape(self):
+        """Each sample's value, by its name and its labels' values."""
+        self.term.report()
+        return {(sample.name, *sample.labels.values()): sample.value for sample in self.samples()}
+
+    def samples(self):
+        return [sample for family in self.metrics.collect() for sample in family.samples]
 
     def assert_books_balance(self):
         join = self.join
@@ -188,6 +250,9 @@ class World:
             (join.clicks, join.pending_clicks),
         ):
             assert books.read == books.used + sum(books.dropped.values()) + pending
+
+    def _wall_ms(self):
+        return LONG_AFTER_MS if self.has_old_data else T0 + int(1000 * self.now_s)
 
     def _observe(self, examples, probabilities):
         self.labels += zip(
@@ -198,6 +263,14 @@ class World:
     def _reject(self, *record):
         self.rejected.append(record)
         return True
+
+    def _publish(self, snapshot, full):
+        self.published.append((self.now_s, snapshot))
+        return Publication(len(self.published), True, 0)
+
+    def _save(self, payload, frontier_ms, offsets):
+        self.saved = payload
+        return Publication(0, True, len(payload))
 
 
 def replayed(impressions, clicks, until_ms=None, **join):

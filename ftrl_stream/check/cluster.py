@@ -27,7 +27,7 @@ def check_model_topics(advice: Advice, cluster: Cluster) -> None:
 def check_retention(advice: Advice, cluster: Cluster) -> None:
     settings, join = advice.settings, advice.settings.join
     # A restart reads again from before its checkpoint, and impressions are read a window behind.
-    behind_ms = join.window_ms + 2 * join.grace_ms + join.lateness_ms
+    behind_ms = join.window_ms + 2 * join.grace_ms + join.allowed_lateness_ms
     needs_ms = {settings.clicks.topic: join.grace_ms, settings.impressions.topic: behind_ms}
     kept_ms = {}
     for topic, need_ms in needs_ms.items():

@@ -12,7 +12,6 @@ from ftrl_stream.check.crosses import propose_crosses
 from ftrl_stream.check.fields import LEAST_OF_EACH_LABEL, check_fields
 from ftrl_stream.check.matching import SECTIONS, Side, check_delays, check_ids, label
 from ftrl_stream.check.names import check_names
-from ftrl_stream.check.sampling import Sample, Sampler
 from ftrl_stream.check.streams import check_order, check_readable, check_times, compare_units
 from ftrl_stream.check.values import values_by_field
 from ftrl_stream.config import Settings, StreamSettings
@@ -22,6 +21,7 @@ from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.kafka.clients import Cluster, MissingTopicError
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.sampling import Sample, Sampler
 from ftrl_stream.reading.seeking import offsets_before
 
 GLIMPSE_RECORDS = 5000

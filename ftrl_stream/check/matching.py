@@ -7,18 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from ftrl_stream.check.advice import Advice, Level, Stuck, about, level_of_loss, round_up_ms
-from ftrl_stream.check.sampling import Sample
 from ftrl_stream.check.streams import TOLERATED
 from ftrl_stream.check.values import words_of
 from ftrl_stream.config import JoinSettings, StreamSettings
 from ftrl_stream.config.units import format_duration
 from ftrl_stream.events import BEGINNING, END, Array
 from ftrl_stream.join.clicks import ClickTable
+from ftrl_stream.reading.misses import Glimpse, nearest_cause, time_zone_fault
+from ftrl_stream.reading.sampling import Sample
 
 SECTIONS = ("impressions", "clicks")
 
 _ID_CANDIDATES = 6
-_ZONE_STEP_MS = 1_800_000
 _WINDOW_HOLDS = 0.95
 
 
@@ -48,19 +48,45 @@ def check_ids(advice: Advice, sides: tuple[Side, Side]) -> None:
         if repeated > 0.5:
             faults = [f"{repeats} (impressions.id_field)."]
         elif not _overlap(*ids):
+            if cause := _cause_of_misses(advice, sides):
+                raise Stuck(f"No click has the ID of an impression. {cause}")
             faults = [
                 f'No click has the ID of an impression: "{_named(streams[1])}" (clicks.id_field) is never '
                 f'"{_named(streams[0])}" (impressions.id_field).'
             ]
         else:
             if repeated > 0.01:
-                advice.add(
-                    Level.WARNING,
-                    f"{repeats}.\nRepeats are dropped as duplicate. If they are different impressions, "
-                    'let id_field be a list, such as ["request_id", "ad.id"].',
-                )
+                _check_repeats(advice, sides[0].rows(streams[0]), repeats)
             return
     _propose_ids(advice, sides, "\n".join(faults))
+
+
+def _check_repeats(advice: Advice, impressions: Array, fault: str) -> None:
+    rows, lateness_ms = (
+        np.sort(impressions, order=["id_hash", "time_ms"]),
+        advice.settings.join.allowed_lateness_ms,
+    )
+    gaps_ms = np.diff(rows["time_ms"])[rows["id_hash"][1:] == rows["id_hash"][:-1]]
+    fate = "Repeats are dropped as duplicate."
+    if (again := np.count_nonzero(gaps_ms > lateness_ms)) > TOLERATED * len(rows):
+        better_ms = round_up_ms(np.quantile(gaps_ms, 0.99, method="higher"))
+        fate = (
+            f"{again / len(gaps_ms):.0%} of the repeats come more than join.lateness "
+            f"({format_duration(lateness_ms)}) after the first, and are learned twice. "
+            f"{format_duration(better_ms)} would drop them."
+        )
+        advice.change("join", "lateness_ms", max(better_ms, lateness_ms))
+    advice.add(
+        Level.WARNING,
+        f"{fault}.\n{fate} If they are different impressions, let id_field be a list, "
+        'such as ["request_id", "ad.id"].',
+    )
+
+
+def _cause_of_misses(advice: Advice, sides: tuple[Side, Side]) -> str | None:
+    return nearest_cause(
+        advice.settings, *(Glimpse(side.sample.messages, side.sample.partitions) for side in sides)
+    )
 
 
 def _propose_ids(advice: Advice, sides: tuple[Side, Side], fault: str) -> None:
@@ -128,20 +154,16 @@ def check_delays(advice: Advice, sides: tuple[Side, Side], impressions: Array, c
             f"{text} an impression. The others are dropped as unmatched.\nCheck that all impressions reach "
             "their topic, and that all producers spell IDs alike.",
         )
+    if cause := _cause_of_misses(advice, sides):
+        advice.add(Level.WARNING, cause)
     _check_window(advice, delays_ms, int(clicks["time_ms"].max() - np.median(impressions["time_ms"])))
 
 
 def _check_direction(advice: Advice, delays_ms: Array, clicks_are_rich: bool) -> None:
     settings = advice.settings
-    quick_ms, median_ms = np.quantile(delays_ms, [0.05, 0.5]).tolist()
-    zone_ms = round(quick_ms / _ZONE_STEP_MS) * _ZONE_STEP_MS
-    if zone_ms and 0 <= quick_ms - zone_ms + settings.join.grace_ms < 120_000:
-        raise Stuck(
-            f"The clicks' times are {about(abs(zone_ms))} {'ahead of' if zone_ms > 0 else 'behind'} the "
-            "impressions', which looks like another time zone.\nHave both producers write the zone or "
-            'an epoch time, or set time_field = "kafka:timestamp" for both.'
-        )
-    if median_ms < 0 and clicks_are_rich:
+    if zone := time_zone_fault(delays_ms, settings.join):
+        raise Stuck(zone)
+    if np.median(delays_ms) < 0 and clicks_are_rich:
         for section, other in zip(SECTIONS, (settings.clicks, settings.impressions), strict=True):
             advice.change(section, "topic", other.topic)
         raise Stuck(
@@ -172,7 +194,7 @@ def _check_window(advice: Advice, delays_ms: Array, followed_ms: int) -> None:
             f"{window} is too short: it loses {lost:.0%} of the clicks.\n"
             f"{format_duration(better_ms)} would lose {np.mean(delays_ms > better_ms):.1%}.",
         )
-        if 0 < advice.settings.join.horizon_ms <= better_ms:
+        if 0 < (advice.settings.join.horizon_ms or 0) <= better_ms:
             advice.change("join", "horizon_ms", round_up_ms(2 * better_ms))
         advice.change("join", "window_ms", better_ms)
     elif followed_ms < window_ms:

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from ftrl_stream.check.advice import Advice, Level, Stuck, about, level_of_loss, round_up_ms
-from ftrl_stream.check.sampling import Sample
 from ftrl_stream.check.values import is_time, share, time_units, words_of
 from ftrl_stream.config import StreamSettings
 from ftrl_stream.config.units import format_duration
 from ftrl_stream.events import BEGINNING, Array, Reason
+from ftrl_stream.eventtime.clock import drop_future, largest_step_ms, lateness_of
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.malformed import why_malformed
 from ftrl_stream.formats.time_patterns import patterns_for
-from ftrl_stream.join.clock import Clock, drop_future
+from ftrl_stream.reading.sampling import Sample
 
 TOLERATED = 0.001  # the share of records that may go wrong without a word
 
+_MOST_GRACE_MS = 60_000
 _TIME_WORDS = {"time", "timestamp", "ts", "at", "date", "datetime"}
 
 
@@ -122,28 +123,30 @@ def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> No
             f"{future:.1%} of the {section} are stamped more than join.ahead after their Kafka timestamp, "
             "and are dropped as future.\nCheck the producer's clock and time zone, or raise join.ahead.",
         )
-    partitions = sample.partitions[rows["message"]]
-    for number in np.unique(partitions):
-        is_own = partitions == number
-        own = rows[is_own]
-        Clock().assign_turns(own, grace_ms=0)
-        rows[is_own] = own
-    behind_ms = np.where(rows["reason"] == Reason.NONE, rows["turn_ms"] - rows["time_ms"], 0)
+    lateness_ms = lateness_of(rows, sample.partitions, join)
+    if (fast := float(np.mean(lateness_ms < -2 * largest_step_ms(join)))) > TOLERATED:
+        advice.add(
+            Level.NOTE,
+            f"{fast:.1%} of the {section} are stamped far ahead of their partition, by up to "
+            f"{about(-lateness_ms.min())}. They cost no labels but their own.\nCheck the producers' clocks.",
+        )
+    behind_ms = lateness_ms.clip(0)
     worst_ms = float(np.quantile(behind_ms, 1 - TOLERATED))
     if worst_ms <= join.grace_ms:
         advice.add(Level.OK, f"Disorder among the {section} is {about(worst_ms)}, within join.grace.")
         return
-    late = float(np.mean(behind_ms > max(join.lateness_ms, join.grace_ms))) * (section == "impressions")
-    # A grace is paid for in memory and delay, so the rarest stragglers are left to `lateness`.
-    grace_ms = max(round_up_ms(min(np.quantile(behind_ms, 0.99), join.window_ms)), join.grace_ms)
+    late = float(np.mean(behind_ms > max(join.allowed_lateness_ms, join.grace_ms))) * (
+        section == "impressions"
+    )
     advice.add(
         level_of_loss(late),
         f"Disorder: {np.mean(behind_ms > join.grace_ms):.1%} of the {section} come more than join.grace "
         f"({format_duration(join.grace_ms)}) behind their partition, by up to {about(worst_ms)}."
         + (f" {late:.1%} are dropped as late." if late else "")
-        + "\nUnless join.grace covers that, the model depends on how the topics are partitioned.",
+        + "\nBeyond join.grace, the model depends on how the topics are partitioned.",
     )
-    if grace_ms > join.grace_ms:
-        advice.change("join", "grace_ms", grace_ms)
+    # A grace is paid for in memory and delay, so it is for jitter. Slow sources are left to `lateness`.
+    if join.grace_ms < (jitter_ms := round_up_ms(np.quantile(behind_ms, 0.99))) <= _MOST_GRACE_MS:
+        advice.change("join", "grace_ms", jitter_ms)
     if late > TOLERATED:
         advice.change("join", "lateness_ms", round_up_ms(worst_ms))

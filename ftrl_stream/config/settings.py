@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ftrl_stream.config.units import parse_address, parse_duration, parse_time
+from ftrl_stream.config.units import parse_address, parse_duration, parse_size, parse_time
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def _parse_spans(value: Any) -> list[tuple[int, int]]:
 
 
 Duration = Annotated[int, Written(parse_duration)]
+DerivedDuration = Annotated[int | None, Written(parse_duration)]  # by default, from the window
+Size = Annotated[int, Meta(ge=10**6, le=2**37, description="from 1MB to 128GiB"), Written(parse_size)]
 Period = Annotated[int, Meta(gt=0, description="1ms or longer"), Written(parse_duration)]
 Address = Annotated[tuple[str, int], Written(parse_address)]
 Name = Annotated[str, Meta(min_length=1, description="a text that is not empty")]
@@ -119,13 +121,23 @@ class ClickSettings(StreamSettings, frozen=True):
 class JoinSettings(Section, frozen=True):
     window_ms: Period = 600_000
     grace_ms: Duration = 10_000
-    lateness_ms: Duration = 120_000
+    lateness_ms: DerivedDuration = None
     ahead_ms: Duration = 3_600_000
     idle_ms: Period = 30_000
-    horizon_ms: Duration = 0
+    horizon_ms: DerivedDuration = None
     exclude: Annotated[tuple[tuple[int, int], ...], Written(_parse_spans)] = ()
     distributed: bool = False
     max_held: Annotated[int, Meta(ge=1, le=10**9)] = 30_000_000
+    max_memory: Size = 2**30
+    outage_guard: bool = True
+
+    @property
+    def allowed_lateness_ms(self) -> int:
+        return max(self.window_ms + self.grace_ms, 120_000) if self.lateness_ms is None else self.lateness_ms
+
+    @property
+    def late_click_horizon_ms(self) -> int:
+        return max(6 * self.window_ms, 3_600_000) if self.horizon_ms is None else self.horizon_ms
 
 
 class FeatureSettings(Section, frozen=True):
@@ -152,7 +164,7 @@ class ModelSettings(Section, frozen=True):
     keep_negatives: Annotated[float, Meta(ge=1e-6, le=1)] = 1.0
     min_rate: Annotated[float, Meta(ge=0, le=1)] = 0.0
     expire_after: Annotated[int, Meta(ge=0, le=10**15)] = 0
-    correct_late_clicks: bool = False
+    correct_late_clicks: bool = True
 
 
 class SnapshotSettings(Section, frozen=True):
@@ -198,12 +210,8 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if len(self.impressions.id_field) != len(self.clicks.id_field):
             raise ValueError("impressions.id_field and clicks.id_field must name equally many fields")
-        if 0 < self.join.horizon_ms <= self.join.window_ms:
+        if 0 < self.join.late_click_horizon_ms <= self.join.window_ms:
             raise ValueError("join.horizon must be longer than join.window, or 0 to measure no late clicks")
-        if self.model.correct_late_clicks and not self.join.horizon_ms:
-            raise ValueError(
-                'model.correct_late_clicks needs join.horizon: how late clicks come, such as "1h"'
-            )
         time_field, time_format = self.impressions.time_field, self.impressions.time_format
         if self.features.fields.get(time_field) == "time" and "%" in (time_format or ""):
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Durations, times and addresses as people write them."""
+"""Durations, sizes, times and addresses as people write them."""
 
 import re
 import time
@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 _UNIT_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+_UNIT_BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_MS = 100 * 365 * _UNIT_MS["d"]
 
@@ -28,6 +29,13 @@ def parse_duration(value: object) -> int:
 def format_duration(duration_ms: int) -> str:
     unit = next(unit for unit in reversed(_UNIT_MS) if duration_ms % _UNIT_MS[unit] == 0)
     return f"{duration_ms // _UNIT_MS[unit]}{unit}" if duration_ms else "0s"
+
+
+def parse_size(value: object) -> int:
+    """Bytes from a text such as `512MiB` or `1.5GB`."""
+    if not (size := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s*([kmg]i?b)", str(value).strip().lower())):
+        raise ValueError('write a number and a unit (MB, GB, MiB or GiB), such as "1GiB"')
+    return round(float(size[1]) * _UNIT_BYTES[size[2]])
 
 
 def parse_time(value: object) -> int:

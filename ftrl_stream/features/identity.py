@@ -15,6 +15,7 @@ from ftrl_stream.features.memory import (
     short_word,
     transfer,
     wide,
+    within,
 )
 from ftrl_stream.features.murmur import hash_id
 from ftrl_stream.features.numbers import DOT
@@ -28,6 +29,8 @@ FILTERED, NO_ID, BAD_TIME, BAD_LABEL = map(
 STAMP_BYTES = 96
 _ZERO, _ONE, _MINUS_ONE, _TRUE, _FALSE = map(packed, ("0", "1", "-1", "true", "false"))
 _LOWER_CASE = packed("     ")
+_CAPITAL_A, _CAPITAL_F, _SMALL_A, _SMALL_F, _DIGIT_0, _DIGIT_9, _DASH = b"AFaf09-"
+_UUID_BYTES, _UUID_DASHES = 36, uint64(1 << 8 | 1 << 13 | 1 << 18 | 1 << 23)
 
 
 @inline
@@ -106,8 +109,23 @@ def _write_id(text: Array, out: int, leaves: Array, parts: Array) -> int:
         if size + 1 + end - start > MAX_ID_BYTES:
             return -1
         size = append(text, out + size + 1, start, end) - out
+        if end - start == _UUID_BYTES:
+            _lower_uuid(text, out + size - _UUID_BYTES)
         put(text, out + size, ID_SEPARATOR)
     return max(size, 0)
+
+
+@inline
+def _lower_uuid(text: Array, at: int) -> None:
+    """Platforms differ in the letter case of a UUID's digits. In any other ID, case may matter."""
+    whole = uint64(2**_UUID_BYTES - 1)
+    capitals = within(text, at, _CAPITAL_A, _CAPITAL_F) & whole
+    if not capitals:
+        return
+    digits = capitals | within(text, at, _SMALL_A, _SMALL_F) | within(text, at, _DIGIT_0, _DIGIT_9)
+    if within(text, at, _DASH, _DASH) & whole == _UUID_DASHES and digits & whole == whole ^ _UUID_DASHES:
+        for place in range(at, at + _UUID_BYTES):
+            put(text, place, byte(text, place) | 0x20)
 
 
 @inline

@@ -13,7 +13,8 @@ from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError, SettingsError
 from ftrl_stream.events import ROW, Array, Events
 
-FORMAT = 1
+# Format 1 has the same layout. It hashed UUIDs as they were spelled, and stripped tokens by other clocks.
+FORMAT = 2
 
 _BLOCK_BYTES = 200_000  # which with one event of the most tokens allowed still fits in a Kafka message
 _ROW_COLUMNS = ("time_ms", "id_hash", "coin", "reason")
@@ -41,7 +42,7 @@ def fingerprint_of(settings: Settings, topic_id: str | None) -> Fingerprint:
         "[features]": settings.features,
         "[impressions]": settings.impressions,
         "[clicks]": settings.clicks,
-        "[join]": (join.window_ms, join.grace_ms, join.lateness_ms, join.ahead_ms),
+        "[join]": (join.window_ms, join.grace_ms, join.ahead_ms),
         "model.keep_negatives": settings.model.keep_negatives,
         "the impression topic's ID": topic_id,
     }
@@ -78,14 +79,17 @@ def encode_blocks(
 
 
 def decode_block(data: bytes, topic: str, fingerprint: Fingerprint) -> Block:
-    """The block's columns are views of `data`. Raises `FtrlError` unless this trainer can learn from it."""
+    """The block's columns are views of `data`. Raises `FtrlError` for one of other settings.
+
+    Of a block with an older format, only the offsets can be used.
+    """
     try:
         if (found := msgspec.msgpack.decode(data, type=_Version).format) > FORMAT:
             raise FtrlError(f'"{topic}" has blocks of format {found}, which is newer than {FORMAT}. Upgrade.')
         block = msgspec.msgpack.decode(data, type=Block)
     except msgspec.DecodeError as error:
         raise FtrlError(f'"{topic}" holds a record that is no block ({error}). Delete the topic.') from None
-    if block.fingerprint != fingerprint:
+    if block.format == FORMAT and block.fingerprint != fingerprint:
         names = ", ".join(name for name in fingerprint if block.fingerprint.get(name) != fingerprint[name])
         raise SettingsError(
             f'The workers wrote "{topic}" with other settings than these. They differ in: {names}.\n'

@@ -1,7 +1,9 @@
 """What training needs to go on. A saved model is a checkpoint in a file."""
 
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from ftrl_stream.config import (
@@ -12,15 +14,17 @@ from ftrl_stream.config import (
     ModelSettings,
 )
 from ftrl_stream.errors import CorruptError
-from ftrl_stream.formats.codec import Envelope, read_whole, write_whole
+from ftrl_stream.eventtime.rewind import Position
+from ftrl_stream.formats.checkpoint_migration import from_format_1
+from ftrl_stream.formats.checkpoint_schema import StoredCheckpoint
+from ftrl_stream.formats.codec import Content, Envelope, read_whole, write_whole
 from ftrl_stream.formats.snapshot import SNAPSHOT
 from ftrl_stream.join.core import JoinState
-from ftrl_stream.join.trail import Position
 from ftrl_stream.model.ftrl import FtrlState
 from ftrl_stream.model.quality import Quality
 from ftrl_stream.model.snapshot import Snapshot
 
-CHECKPOINT = Envelope("checkpoint", b"CKPT", format=1)
+CHECKPOINT = Envelope("checkpoint", b"CKPT", format=2)
 
 
 class TopicPosition(Struct):
@@ -36,6 +40,7 @@ class Place(Struct):
     settings: JoinSettings
     join: JoinState
     positions: tuple[TopicPosition, TopicPosition] | None  # of the impressions and of the clicks
+    must_reread_clicks: bool = False  # the hashes of the clicks that the join holds may be out of date
 
 
 class Checkpoint(Struct):
@@ -46,29 +51,37 @@ class Checkpoint(Struct):
     field_means: dict[str, float]
     downsampled: int = 0
     place: Place | None = None  # none after labelled rows
-    late_share: float | None = None
-
-    @property
-    def served_late_share(self) -> float:
-        return (self.late_share or 0.0) if self.settings.correct_late_clicks else 0.0
+    late_share: float = 0.0  # of the clicks, that the window misses and scoring makes up for
 
     def snapshot(self) -> Snapshot:
         weights = self.model.weights(self.settings)
         quality = self.quality
         return Snapshot(
-            self.spec, weights, self.field_means, quality.examples, quality.newest_ms, self.served_late_share
+            self.spec, weights, self.field_means, quality.examples, quality.newest_ms, self.late_share
         )
+
+
+def encode_checkpoint(checkpoint: Checkpoint) -> bytes:
+    return CHECKPOINT.pack(_convert(checkpoint, StoredCheckpoint))
 
 
 def decode_checkpoint(data: bytes) -> Checkpoint:
     """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours."""
-    checkpoint = CHECKPOINT.unpack(data, Checkpoint)
-    model = checkpoint.model
-    if not len(model.slots) == len(model.z) == len(model.n) or (
-        model.slots.max(initial=0) > 2**checkpoint.spec.features.bits
-    ):
-        raise CorruptError("The checkpoint's slots do not fit its features.")
-    return checkpoint
+    return _convert(CHECKPOINT.unpack(data, StoredCheckpoint, {1: from_format_1}), Checkpoint)
+
+
+def _convert(source: Struct, target: type[Content]) -> Content:
+    """Field by field, by name. No array is copied."""
+    return msgspec.convert(_as_maps(source), target, dec_hook=lambda _, array: array)
+
+
+def _as_maps(value: Any) -> Any:
+    if isinstance(value, Struct):
+        names = value.__struct_encode_fields__
+        return dict(zip(names, map(_as_maps, msgspec.structs.astuple(value)), strict=True))
+    if isinstance(value, dict):
+        return {key: _as_maps(item) for key, item in value.items()}
+    return list(map(_as_maps, value)) if isinstance(value, list | tuple) else value
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -86,4 +99,4 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    write_whole(path, CHECKPOINT.pack(checkpoint))
+    write_whole(path, encode_checkpoint(checkpoint))

@@ -8,6 +8,7 @@ An array is a MessagePack pair: its NumPy type string, such as "<f4", and its by
 import hashlib
 import os
 import struct
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -21,6 +22,7 @@ from ftrl_stream.errors import CorruptError, FtrlError
 from ftrl_stream.events import Array
 
 Content = TypeVar("Content")
+Migration = Callable[[Any], Any]
 
 _MAGIC = b"FTRL"
 _HEADER = struct.Struct("<4s4sI")
@@ -45,8 +47,13 @@ class Envelope(NamedTuple):
         """Whether `data` claims to be of this kind, whole or not."""
         return data.startswith(_MAGIC + self.kind)
 
-    def unpack(self, data: bytes, content_type: type[Content]) -> Content:
-        """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours."""
+    def unpack(
+        self, data: bytes, content_type: type[Content], migrations: Mapping[int, Migration] | None = None
+    ) -> Content:
+        """Raises `CorruptError` for damaged data, and `FtrlError` for a format newer than ours.
+
+        `migrations` has, for each older format, what turns its content into that of the next.
+        """
         if len(data) < _HEADER.size + _CHECKSUM_BYTES or not self.holds(data):
             raise CorruptError(f"This is not a {self.name} of ftrl-stream.")
         signed = memoryview(data)[:-_CHECKSUM_BYTES]
@@ -59,8 +66,20 @@ class Envelope(NamedTuple):
             )
         try:
             body = zstandard.ZstdDecompressor().decompressobj().decompress(signed[_HEADER.size :])
-            return msgspec.msgpack.decode(body, type=content_type, dec_hook=_decode_array)
-        except (zstandard.ZstdError, ValueError, RecursionError) as error:
+            if found == self.format:
+                return msgspec.msgpack.decode(body, type=content_type, dec_hook=_decode_array)
+            content = msgspec.msgpack.decode(body)
+            for older in range(found, self.format):
+                content = (migrations or {})[older](content)
+            return msgspec.convert(content, content_type, dec_hook=_decode_array)
+        except (
+            zstandard.ZstdError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ) as error:
             raise CorruptError(f"The {self.name} cannot be read: {error}.") from None
 
 

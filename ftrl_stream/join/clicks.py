@@ -1,11 +1,11 @@
-"""The clicks of one window, by ID."""
+"""The clicks that impressions may still need, by ID."""
 
 import numpy as np
+from numpy import uint64
 
 from ftrl_stream.config import JoinSettings
-from ftrl_stream.events import Array
-from ftrl_stream.jit import kernel
-from ftrl_stream.join.id_table import Buckets, IdTable, find, look_ahead, store
+from ftrl_stream.events import END, Array
+from ftrl_stream.jit import inline, kernel, prefetch
 
 CLICK = np.dtype(
     [
@@ -17,9 +17,15 @@ CLICK = np.dtype(
     ],
     align=True,
 )
+# A click with its share of the index, of the room to grow, and of a checkpoint's copy.
+CLICK_BYTES = 96
 
 # The upper bounds of the delays' buckets: from a quarter of a second to a day and a half.
 DELAY_BOUNDS_MS = tuple(250 * 2**doublings for doublings in range(20))
+
+_FEWEST_CLICKS = 1024
+_PREFETCH_ROWS = 16
+_LOW = uint64(0xFFFFFFFF)
 
 
 class ClickDelays:
@@ -35,9 +41,8 @@ class ClickTable:
     def __init__(self, settings: JoinSettings) -> None:
         self.delays = ClickDelays()
         self._settings = settings
-        self._clicks = np.empty(0, CLICK)
-        self._count = 0
-        self._latest = IdTable()
+        self._clicks, self._count = np.empty(0, CLICK), 0
+        self._make_room(0)
 
     def __len__(self) -> int:
         return self._count
@@ -46,62 +51,103 @@ class ClickTable:
     def clicks(self) -> Array:
         return self._clicks[: self._count]
 
-    @property
-    def latest(self) -> Buckets:
-        """Leads to each ID's last click."""
-        return self._latest.buckets
-
     def add(self, rows: Array, counted: Array) -> None:
         start, end = self._count, self._count + len(rows)
         if end > len(self._clicks):
-            self._clicks, known = np.empty(end + end // 2, CLICK), self.clicks
-            self._clicks[:start] = known
+            self._make_room(end)
         added = self._clicks[start:end]
         for column in ("id_hash", "time_ms", "turn_ms"):
             added[column] = rows[column]
         added["counted"] = counted
-        self._link(start, end)
+        self._count = end
+        _link(self.index, self.clicks, start)
 
-    def label(self, rows: Array) -> int:
-        """Label the impressions that are not dropped. Returns how many clicks matched for the first time."""
-        reach_ms = (self._settings.grace_ms, self._settings.window_ms)
-        matched, sum_ms = _label(self.latest, self._clicks, rows, reach_ms, self.delays.counts)
+    def label(self, rows: Array) -> tuple[int, Array]:
+        """Label the impressions that are not dropped.
+
+        Returns how many clicks matched for the first time, and each row's delay to its first click, or END.
+        """
+        reach_ms, delays_ms = (self._settings.grace_ms, self._settings.window_ms), np.full(len(rows), END)
+        matched, sum_ms = _label(self.index, self._clicks, rows, reach_ms, self.delays.counts, delays_ms)
         self.delays.sum_ms += sum_ms
-        return matched
+        return matched, delays_ms
 
     def expire(self, before_ms: int) -> int:
         """Forget the clicks whose turn is before `before_ms`. Returns how many of them never matched."""
-        old = self.clicks["turn_ms"] < before_ms
-        unmatched = int(np.count_nonzero(old & ~self.clicks["counted"]))
-        if old.any():
-            self._clicks, self._latest = self.clicks.compress(~old), IdTable()
-            self._link(0, len(self._clicks))
+        count = self._count
+        self._count, unmatched = _keep_from(self.clicks, before_ms)
+        if len(self._clicks) > 4 * max(self._count, _FEWEST_CLICKS):
+            self._make_room(self._count)
+        elif self._count < count:
+            self.index[:] = 0
+            _link(self.index, self.clicks, 0)
         return unmatched
 
-    def _link(self, start: int, end: int) -> None:
-        self._latest.reserve(end)
-        _link(self.latest, self._clicks[:end], start)
-        self._count = end
+    def _make_room(self, count: int) -> None:
+        size, kept = max(count + count // 2, _FEWEST_CLICKS), self.clicks
+        # An open hash table. A word has the top half of an ID's hash, and its last click's place plus 1.
+        self.index = np.zeros(2 * size, np.uint64)
+        self._clicks = np.empty(size, CLICK)
+        # NumPy copies records field by field, and bytes many times faster.
+        self.clicks.view(np.uint8)[:] = kept.view(np.uint8)
+        del kept
+        _link(self.index, self.clicks, 0)
+
+
+@inline
+def _home(index: Array, id_hash: uint64) -> uint64:
+    return (id_hash & _LOW) * uint64(len(index)) >> uint64(32)
+
+
+@inline
+def _slot_of(index: Array, clicks: Array, rows: Array, row: int) -> uint64:
+    """Where the index has the row's ID, or would put it. Starts loading the slot of a later row."""
+    prefetch(index, _home(index, rows[min(row + _PREFETCH_ROWS, len(rows) - 1)]["id_hash"]))
+    id_hash = rows[row]["id_hash"]
+    slot = _home(index, id_hash)
+    while index[slot]:
+        word = index[slot]
+        if word ^ id_hash <= _LOW and clicks[(word & _LOW) - uint64(1)]["id_hash"] == id_hash:
+            break
+        slot = slot + uint64(1) if slot + uint64(1) < uint64(len(index)) else uint64(0)
+    return slot
+
+
+@inline
+def last_click(index: Array, clicks: Array, rows: Array, row: int) -> np.int64:
+    """The place of the last click with the row's ID, or -1. Each click leads to the one before."""
+    return np.int64(index[_slot_of(index, clicks, rows, row)] & _LOW) - 1
 
 
 @kernel
-def _link(latest: Buckets, clicks: Array, start: int) -> None:
-    for index in range(start, len(clicks)):
-        look_ahead(latest, clicks, index)
-        clicks[index]["earlier"] = max(find(latest, clicks[index]["id_hash"]), -1)
-        store(latest, clicks[index]["id_hash"], index)
+def _link(index: Array, clicks: Array, start: int) -> None:
+    for place in range(start, len(clicks)):
+        slot = _slot_of(index, clicks, clicks, place)
+        clicks[place]["earlier"] = np.int64(index[slot] & _LOW) - 1
+        index[slot] = clicks[place]["id_hash"] & ~_LOW | uint64(place + 1)
+
+
+@kernel
+def _keep_from(clicks: Array, start_ms: int) -> tuple[int, int]:
+    kept = unmatched = 0
+    for place in range(len(clicks)):
+        if clicks[place]["turn_ms"] >= start_ms:
+            clicks[kept] = clicks[place]
+            kept += 1
+        else:
+            unmatched += not clicks[place]["counted"]
+    return kept, unmatched
 
 
 @kernel
 def _label(
-    latest: Buckets, clicks: Array, rows: Array, reach_ms: tuple[int, int], delay_counts: Array
+    index: Array, clicks: Array, rows: Array, reach_ms: tuple[int, int], delay_counts: Array, delays_ms: Array
 ) -> tuple[int, int]:
     grace_ms, window_ms = reach_ms
     matched = delay_sum_ms = 0
-    for index in range(len(rows)):
-        row = rows[index]
-        look_ahead(latest, rows, index)
-        link = find(latest, row["id_hash"])
+    for place in range(len(rows)):
+        row = rows[place]
+        link = last_click(index, clicks, rows, place)
         while link >= 0 and not row["reason"]:
             click = clicks[link]
             # A click's turn is past the window if its stamp is, or if its partition's clock was by a grace.
@@ -109,11 +155,11 @@ def _label(
                 row["time_ms"] - grace_ms <= click["time_ms"]
                 and click["turn_ms"] <= row["time_ms"] + window_ms
             ):
-                row["label"] = 1
+                delay_ms, bucket = max(click["time_ms"] - row["time_ms"], 0), 0
+                row["label"], delays_ms[place] = 1, min(delays_ms[place], delay_ms)
                 if not click["counted"]:
                     click["counted"] = True
                     matched += 1
-                    delay_ms, bucket = max(click["time_ms"] - row["time_ms"], 0), 0
                     while bucket < len(DELAY_BOUNDS_MS) and delay_ms > DELAY_BOUNDS_MS[bucket]:
                         bucket += 1
                     delay_counts[bucket] += 1

@@ -1,18 +1,17 @@
-"""The share of clicks that come after the window, measured on a sample of impressions.
+"""The share of clicks that the window misses, measured on a sample of impressions.
 
-A click counts as late only if its impression is remembered, so orphans never do. Only turns before
+A click counts as missed only if its impression is remembered, so orphans never do. Only turns before
 the frontier are looked at, and every step gives the same sample however often it is taken.
 """
 
 import numpy as np
 from msgspec import Struct
 
+from ftrl_stream.columns import Columns, from_columns, to_columns
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import END, Array
 from ftrl_stream.jit import kernel
-from ftrl_stream.join.clicks import ClickTable
-from ftrl_stream.join.columns import Columns, from_columns, to_columns
-from ftrl_stream.join.id_table import Buckets, find, look_ahead
+from ftrl_stream.join.clicks import ClickTable, last_click
 
 # A horizon is cut into slabs of time, and each keeps the impressions with the lowest lots.
 SLABS = 8
@@ -21,8 +20,11 @@ SLAB_IMPRESSIONS = 2**16
 PAST_CLICKS = 20_000
 # One click moves the share by no more than one in this many.
 FEWEST_POSITIVES = 200
+# A backlog that is flushed once arrives within a quarter of a window, and so in at most two such periods.
+_PERIODS_PER_WINDOW, _FLUSH_PERIODS = 4, 2
 
-_UNSETTLED_RECORDS = 2**18
+_UNSETTLED_CLICKS = 2**18
+_ALL_LOTS = 2**32
 
 _SAMPLED = np.dtype(
     [
@@ -44,96 +46,143 @@ class LateClicks:
     """`share` is as of the last `settle`, and None until there are enough positives to tell."""
 
     def __init__(self, settings: JoinSettings, state: LateState | None = None) -> None:
-        self._settings = settings
-        self._parts = [np.empty(0, _SAMPLED)]
+        self._settings, self._horizon_ms = settings, settings.late_click_horizon_ms
+        self._slab_ms = max(self._horizon_ms // SLABS, 1)
+        self._slabs: dict[int, list[Array]] = {}
+        self._past = np.empty(0, _SAMPLED)
+        self._full = (0, _ALL_LOTS)  # the last slab that was full, and the highest lot that it kept
         self._clicks = ClickTable(settings)
-        self._unsettled = 0
         self.share: float | None = None
         # Under another window, the sample's labels say nothing of what this one misses.
-        if state and settings.horizon_ms and state.window_ms == settings.window_ms:
-            self._parts, self.share = [from_columns(state.sample, _SAMPLED)], state.share
+        if state and self._horizon_ms and state.window_ms == settings.window_ms:
+            self._keep(from_columns(state.sample, _SAMPLED))
+            self.share = state.share
 
     @property
     def is_full(self) -> bool:
         """Whether it is time to `settle`, which frees memory."""
-        return self._unsettled >= _UNSETTLED_RECORDS
+        return len(self._clicks) >= _UNSETTLED_CLICKS or len(self._slabs) > 2 * SLABS + 2
 
     def add_examples(self, rows: Array) -> None:
-        part = np.empty(len(rows), _SAMPLED)
-        part["id_hash"], part["time_ms"] = rows["id_hash"], rows["time_ms"]
-        part["delay_ms"] = np.where(rows["label"], 0, END)
-        # The coin's own order decides which negatives are learned. With the time, one ID draws many lots.
-        part["lot"] = (rows["coin"] + rows["time_ms"].astype(np.uint32)) * np.uint32(0x9E3779B1)
-        self._parts.append(part)
-        self._unsettled += len(rows)
+        if self._horizon_ms and len(rows):
+            slab, highest_lot = self._full
+            drawn = np.empty(len(rows), _SAMPLED)
+            count = _draw(rows, slab * self._slab_ms, self._slab_ms, highest_lot, drawn)
+            self._keep(drawn[:count])
 
     def add_clicks(self, clicks: Array, before_ms: int) -> None:
         """Take the clicks whose turn is before `before_ms`. Taking one twice changes nothing."""
-        passed = clicks.compress(clicks["turn_ms"] < before_ms)
-        self._clicks.add(passed, passed["counted"])
-        self._unsettled += len(passed)
+        if self._horizon_ms:
+            passed = clicks.compress(clicks["turn_ms"] < before_ms)
+            self._clicks.add(passed, np.ones(len(passed), bool))
 
     def settle(self, frontier_ms: int) -> None:
-        """All examples and clicks before `frontier_ms` must have been added, and none after it."""
-        settings = self._settings
-        # NumPy copies records field by field, and plain numbers many times faster.
-        sample = np.concatenate([part.view(np.uint64) for part in self._parts]).view(_SAMPLED)
-        slab_ms = max(settings.horizon_ms // SLABS, 1)
-        slabs = sample["time_ms"] // slab_ms
-        reach_ms = (settings.grace_ms, settings.window_ms, settings.horizon_ms)
-        _match(self._clicks.latest, self._clicks.clicks, sample, reach_ms)
+        """All examples and clicks before `frontier_ms` must have been added."""
+        settings, clicks, self._clicks = self._settings, self._clicks, ClickTable(self._settings)
+        # Clicks that turned up behind their time are added a window before the frontier reaches them.
+        self.add_clicks(
+            clicks.clicks.compress(clicks.clicks["turn_ms"] >= frontier_ms)[: _UNSETTLED_CLICKS // 2], END
+        )
+        reach_ms = (settings.grace_ms, settings.window_ms, self._horizon_ms, frontier_ms)
         # A slab is past when no click and no straggler can change it any more.
-        past = slabs < (frontier_ms - max(settings.horizon_ms, settings.lateness_ms)) // slab_ms
-        kept = _drawn(slabs, sample["lot"]) & (~past | (sample["delay_ms"] < END))
-        _keep_lowest(kept, np.flatnonzero(kept & past), -sample["time_ms"], PAST_CLICKS)
-        self._parts, self._clicks, self._unsettled = [sample.compress(kept)], ClickTable(settings), 0
-        self.share = _late_share(self._parts[0], frontier_ms)
+        first_open = (frontier_ms - max(self._horizon_ms, settings.allowed_lateness_ms)) // self._slab_ms
+        past = [self._past]
+        clicked: list[Array] = []
+        for slab in sorted(self._slabs):
+            sample = self._trim(slab)
+            _match(clicks.index, clicks.clicks, sample, reach_ms)
+            (past if slab < first_open else clicked).append(sample.compress(sample["delay_ms"] < END))
+            if slab < first_open:
+                del self._slabs[slab]
+        self._past = _lowest(sample := _joined(past), -sample["time_ms"], PAST_CLICKS)
+        self.share = _late_share(_joined([self._past, *clicked]), frontier_ms, settings.window_ms)
 
     def state(self) -> LateState:
         """Take it right after `settle`."""
-        return LateState(self._settings.window_ms, to_columns(self._parts[0]), self.share)
+        sample = _joined([self._past, *(self._slabs[slab][0] for slab in sorted(self._slabs))])
+        return LateState(self._settings.window_ms, to_columns(sample), self.share)
+
+    def _keep(self, sample: Array) -> None:
+        if not len(sample):
+            return
+        first, last = (
+            int(time_ms) // self._slab_ms for time_ms in (sample["time_ms"].min(), sample["time_ms"].max())
+        )
+        groups = [sample.view(np.uint64).copy().view(_SAMPLED)]
+        if first < last:
+            slabs = sample["time_ms"] // self._slab_ms
+            order = slabs.argsort(kind="stable")
+            groups = np.split(sample.take(order), np.flatnonzero(np.diff(slabs.take(order))) + 1)
+        for group in groups:
+            parts = self._slabs.setdefault(slab := int(group["time_ms"][0]) // self._slab_ms, [])
+            parts.append(group)
+            if sum(map(len, parts)) > 2 * SLAB_IMPRESSIONS or len(parts) > 256:
+                self._trim(slab)
+
+    def _trim(self, slab: int) -> Array:
+        parts = self._slabs[slab]
+        whole = parts[0] if len(parts) == 1 else _joined(parts)
+        parts[:] = [sample := _lowest(whole, whole["lot"], SLAB_IMPRESSIONS)]
+        if len(sample) < len(whole) and slab >= self._full[0]:
+            self._full = (slab, int(sample["lot"].max()))
+        return sample
 
 
-def _drawn(slabs: Array, lots: Array) -> Array:
-    drawn = np.ones(len(slabs), bool)
-    numbers, counts = np.unique(slabs, return_counts=True)
-    for number in numbers[counts > SLAB_IMPRESSIONS]:
-        _keep_lowest(drawn, np.flatnonzero(slabs == number), lots, SLAB_IMPRESSIONS)
-    return drawn
+def _joined(parts: list[Array]) -> Array:
+    # NumPy copies records field by field, and plain numbers many times faster.
+    return np.concatenate([part.view(np.uint64) for part in parts]).view(_SAMPLED)
 
 
-def _keep_lowest(kept: Array, among: Array, keys: Array, count: int) -> None:
+def _lowest(sample: Array, keys: Array, count: int) -> Array:
     """Ties all stay, so that the order of arrival decides nothing."""
-    if len(among) > count:
-        keys = keys[among]
-        kept[among] = keys <= np.partition(keys, count - 1)[count - 1]
+    return (
+        sample if len(sample) <= count else sample.compress(keys <= np.partition(keys, count - 1)[count - 1])
+    )
 
 
-def _late_share(sample: Array, frontier_ms: int) -> float | None:
+def _late_share(clicked: Array, frontier_ms: int, window_ms: int) -> float | None:
     """Each late click is set against the positives that are old enough to have had one as late.
 
     Set against all positives, late clicks would look too few at the start and while traffic grows.
     """
-    clicked = sample.compress(sample["delay_ms"] < END)
-    late = clicked["delay_ms"] > 0
-    positives_ms = np.sort(clicked["time_ms"][~late])
+    is_late = clicked["delay_ms"] > 0
+    positives_ms, late = np.sort(clicked["time_ms"][~is_late]), clicked.compress(is_late)
     if len(positives_ms) < FEWEST_POSITIVES:
         return None
-    old_enough = positives_ms.searchsorted(frontier_ms - np.sort(clicked["delay_ms"][late]))
-    per_positive = float((1 / np.maximum(old_enough, FEWEST_POSITIVES)).sum())
+    late = late.take(late["delay_ms"].argsort(kind="stable"))
+    weights = 1 / np.maximum(positives_ms.searchsorted(frontier_ms - late["delay_ms"]), FEWEST_POSITIVES)
+    periods = (late["time_ms"] + late["delay_ms"]) // max(window_ms // _PERIODS_PER_WINDOW, 1)
+    by_period = np.sort(np.bincount(np.unique(periods, return_inverse=True)[1], weights))
+    # A backlog that was flushed once says nothing of the clicks to come.
+    usual = by_period[-_FLUSH_PERIODS - 1] if len(by_period) > _FLUSH_PERIODS else 0
+    per_positive = float(np.minimum(by_period, usual).sum())
     return per_positive / (1 + per_positive)
 
 
 @kernel
-def _match(latest: Buckets, clicks: Array, sample: Array, reach_ms: tuple[int, int, int]) -> None:
-    grace_ms, window_ms, horizon_ms = reach_ms
-    for index in range(len(sample)):
-        row = sample[index]
-        look_ahead(latest, sample, index)
-        link = find(latest, row["id_hash"])
+def _draw(rows: Array, full_from_ms: int, slab_ms: int, highest_lot: int, drawn: Array) -> int:
+    """Leaves out the rows that the full slab would not keep. Returns how many there are in `drawn`."""
+    count = 0
+    for index in range(len(rows)):
+        row, entry = rows[index], drawn[count]
+        # The coin's own order decides which negatives are learned. With the time, one ID draws many lots.
+        lot = np.uint32(np.uint32(row["coin"] + np.uint32(row["time_ms"])) * np.uint32(0x9E3779B1))
+        entry["id_hash"], entry["time_ms"], entry["lot"] = row["id_hash"], row["time_ms"], lot
+        entry["delay_ms"] = 0 if row["label"] else END
+        count += int((lot <= highest_lot) | (np.uint64(row["time_ms"] - full_from_ms) >= np.uint64(slab_ms)))
+    return count
+
+
+@kernel
+def _match(index: Array, clicks: Array, sample: Array, reach_ms: tuple[int, int, int, int]) -> None:
+    grace_ms, window_ms, horizon_ms, frontier_ms = reach_ms
+    for place in range(len(sample) if len(clicks) else 0):
+        row = sample[place]
+        link = last_click(index, clicks, sample, place)
         while link >= 0:
             click = clicks[link]
             delay_ms = click["turn_ms"] - row["time_ms"]
-            if window_ms < delay_ms <= horizon_ms and row["time_ms"] - grace_ms <= click["time_ms"]:
+            is_late = window_ms < delay_ms <= horizon_ms and click["turn_ms"] < frontier_ms
+            if is_late and row["time_ms"] - grace_ms <= click["time_ms"]:
                 row["delay_ms"] = min(row["delay_ms"], delay_ms)
             link = click["earlier"]

@@ -9,6 +9,8 @@ import numpy as np
 from ftrl_stream.events import END, Array, Events
 from ftrl_stream.jit import kernel
 
+_STAYING_MS = 1000
+
 
 class Pending:
     """A heap of sorted runs, so that taking impressions out costs nothing for those that stay."""
@@ -17,6 +19,7 @@ class Pending:
         self._runs: list[tuple[int, int, Array, Events]] = []
         self._arrivals = itertools.count()
         self._count = 0
+        self.size_bytes = 0
 
     def __len__(self) -> int:
         return self._count
@@ -40,19 +43,31 @@ class Pending:
         self._count -= len(due)
         return due.take(learning_order(due))
 
+    def shed_latest(self, most: int, most_bytes: int) -> int:
+        """Let go of the runs that start last, until the rest are within both limits. Returns their rows."""
+        before = self._count
+        self._runs.sort()
+        while self._count > most or self.size_bytes > most_bytes:
+            *_, turns_ms, run = self._runs.pop()
+            self._count -= len(run)
+            self.size_bytes -= turns_ms.nbytes + run.size_bytes
+        return before - self._count
+
     def _pop(self, before_ms: int) -> Iterator[Events]:
         while self._runs and self._runs[0][0] < before_ms:
             _, _, turns_ms, run = heapq.heappop(self._runs)
+            self.size_bytes -= turns_ms.nbytes + run.size_bytes
             cut = int(turns_ms.searchsorted(before_ms))
             yield run.take(slice(cut))
             turns_ms, rest = turns_ms[cut:], run.take(slice(cut, None))
-            # One stamp far ahead must not keep its whole batch in memory.
-            if 0 < len(rest) * 16 < len(run):
+            # The stamps of one fast host must not keep their whole batches in memory.
+            if len(rest) and turns_ms[0] > before_ms + _STAYING_MS and rest.own_bytes * 2 < rest.size_bytes:
                 turns_ms, rest = turns_ms.copy(), Events.concatenate([rest])
             self._push(turns_ms, rest)
 
     def _push(self, turns_ms: Array, run: Events) -> None:
         if len(run):
+            self.size_bytes += turns_ms.nbytes + run.size_bytes
             heapq.heappush(self._runs, (int(turns_ms[0]), next(self._arrivals), turns_ms, run))
 
 

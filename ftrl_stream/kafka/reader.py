@@ -141,11 +141,8 @@ class Reader:
 
 def _concatenate(parts: list[Records]) -> Records:
     messages, partitions, offsets, ends = zip(*(part for part in parts if part is not _NOTHING), strict=True)
-    values, keys, timestamps_ms = zip(*messages, strict=True)
     return Records(
-        Messages(
-            Texts.concatenate(values), keys[0] and Texts.concatenate(keys), np.concatenate(timestamps_ms)
-        ),
+        Messages.concatenate(messages),
         np.concatenate(partitions),
         np.concatenate(offsets),
         {number: offset for part in ends for number, offset in part.items()},

@@ -10,6 +10,7 @@ PROBABILITIES = (0.0001, 0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2
 _CLICK_DELAYS_S = tuple(bound_ms / 1000 for bound_ms in DELAY_BOUNDS_MS)
 _LATENCIES_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 _WINDOW, _UP_TO, _SLICE = ("window",), ("up_to",), ("field", "value")
+_PARTITION = ("stream", "partition")
 
 
 class Entry(NamedTuple):
@@ -69,11 +70,24 @@ _JOIN = [
     Entry("ftrl_read_total", "Records read.", ("stream",)),
     Entry("ftrl_dropped_total", "Records dropped.", ("stream", "reason")),
     Entry("ftrl_pending", "Records that the join holds.", ("stream",)),
+    Entry("ftrl_held_bytes", "The memory of the join's impressions, clicks, ids and examples.", ("kind",)),
     Entry("ftrl_matched_clicks_total", "Clicks that found an impression."),
     Entry("ftrl_rolling_match_ratio", "Matched clicks over those and the unmatched ones.", _WINDOW),
     Entry("ftrl_click_delay_seconds", "From an impression to each matched click.", buckets=_CLICK_DELAYS_S),
     Entry("ftrl_late_clicks_ratio", "The share of clicks that come after the window, within join.horizon."),
-    Entry("ftrl_click_outage", "1 while training waits for clicks."),
+    Entry(
+        "ftrl_click_outage", "1 while the click topic has stalled, or an outage's impressions are dropped."
+    ),
+    Entry(
+        "ftrl_partition_lag_seconds",
+        "How far a partition's event time is behind the others', for the 64 of each stream that lag most.",
+        _PARTITION,
+    ),
+    Entry(
+        "ftrl_partition_silent",
+        "1 for a partition that is `stalled` and waited for, or `dead` and given up.",
+        (*_PARTITION, "state"),
+    ),
     Entry("ftrl_window_seconds", "How long an impression waits by design: join.window plus join.grace."),
     Entry("ftrl_delay_seconds", "How much longer the oldest waiting impression has waited; 0 if none waits."),
     Entry("ftrl_last_example_timestamp_seconds", "The event time of the last example learned."),

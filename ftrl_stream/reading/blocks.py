@@ -15,7 +15,7 @@ import numpy as np
 from ftrl_stream.config import Settings, StreamSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Messages
-from ftrl_stream.formats.blocks import Block, decode_block, events_of, fingerprint_of
+from ftrl_stream.formats.blocks import FORMAT, Block, decode_block, events_of, fingerprint_of
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.crew import examples_topic, prepare_examples
 from ftrl_stream.kafka.log import TopicLog
@@ -27,6 +27,8 @@ from ftrl_stream.reading.sources import NOTHING, Scanned, Source
 _BLOCKS_AT_ONCE = 16
 _SAMPLE_EVERY_S = 60.0
 _SAMPLED_PARTITIONS = 16
+# After a block of an older format, so many more records are read directly before blocks are tried again.
+_DIRECT_RECORDS = 200_000
 
 
 class Blocks:
@@ -101,7 +103,9 @@ class _BlockSource:
         before, taken = dict(self._wanted), []
         for number, offset, data in self._reader.read_values(wait, _BLOCKS_AT_ONCE):
             block = self._blocks.decode(data)
-            if number in self._following and self._accept(number, block):
+            if number in self._following and block.next_offset <= self._wanted[number]:
+                self._next_block[number] = offset + 1
+            elif number in self._following and self._accept(number, block):
                 self._next_block[number] = offset + 1
                 taken.append((number, self._wanted[number], block))
                 self._wanted[number] = max(self._wanted[number], block.next_offset)
@@ -138,17 +142,18 @@ class _BlockSource:
 
     def _accept(self, number: int, block: Block) -> bool:
         wanted = self._wanted[number]
-        if block.start_offset <= wanted:
+        if block.format == FORMAT and block.start_offset <= wanted:
             return True
+        end = block.start_offset if block.format == FORMAT else block.next_offset + _DIRECT_RECORDS
         log.info(
             "no block covers these offsets; reading them directly",
             partition=number,
             first=wanted,
-            last=block.start_offset - 1,
+            last=end - 1,
         )
         self._unfollow({number})
         self._direct.add({number: wanted})
-        self._direct_until[number] = block.start_offset
+        self._direct_until[number] = end
         return False
 
     def _read_direct(self, wait: bool) -> Scanned:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ftrl_stream.config import FeatureSpec, Settings, StreamSettings
-from ftrl_stream.events import Events, Messages, Reason
+from ftrl_stream.events import Array, Events, Messages, Reason
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.reading.explaining import Explainer
+from ftrl_stream.reading.misses import Glimpse
 
 _FILTERED_KEPT = 1000
 _FILTERED_BYTES = 2**14  # each
+_FIRST_EVENTS = 20_000
 _RECENT_EVENTS = 10_000
 _RECENT_BYTES = 32 * 2**20
 
@@ -37,6 +39,8 @@ class Intake:
         self._of_thread = threading.local()
         self._recent: deque[Messages] = deque()
         self._recent_events = self._recent_bytes = 0
+        self._first: list[Glimpse] = []
+        self._first_events = self._first_bytes = 0
         self._any_valid = False
         self._first_failures: dict[int, bytes] = {}
         self._filtered: list[bytes] = []
@@ -45,6 +49,11 @@ class Intake:
     def recent(self) -> list[Messages]:
         """The last ten thousand messages or so."""
         return list(self._recent)
+
+    @property
+    def first(self) -> Glimpse:
+        """The first twenty thousand messages or so."""
+        return Glimpse.concatenate(self._first)
 
     @property
     def has_read(self) -> bool:
@@ -57,8 +66,12 @@ class Intake:
         events: Events = self._of_thread.scanner.scan(messages)
         return events
 
-    def note(self, messages: Messages, events: Events) -> None:
-        """Call this with each scan's result, in the stream's order."""
+    def note(self, messages: Messages, events: Events, partitions: Array | None = None) -> None:
+        """Call this with each scan's result, in the stream's order. A topic's messages have `partitions`."""
+        if self._first_events < _FIRST_EVENTS and self._first_bytes < _RECENT_BYTES:
+            self._first.append(Glimpse(messages, partitions))
+            self._first_events += len(messages.values.starts)
+            self._first_bytes += len(messages.values.data)
         reasons = events.rows["reason"]
         if not reasons.all():
             self._any_valid = True

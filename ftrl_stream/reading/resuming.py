@@ -8,11 +8,11 @@ import msgspec
 
 from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError, SettingsError
+from ftrl_stream.eventtime.rewind import Position
 from ftrl_stream.formats.checkpoint import Checkpoint, TopicPosition
-from ftrl_stream.join.trail import Position
-from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.kafka.reader import HOW_TO_GO_ON
 from ftrl_stream.logs import log
+from ftrl_stream.reading.sources import Log
 
 
 class PlaceLost(FtrlError):
@@ -36,7 +36,7 @@ def check_settings(saved: Checkpoint, settings: Settings, file: Path | None = No
             log.info("a changed setting takes effect", setting=f"{section}.{key}", before=old, now=new)
 
 
-def check_positions(topic: TopicLog, saved: TopicPosition, needs_rereading: bool) -> dict[int, Position]:
+def check_positions(topic: Log, saved: TopicPosition) -> dict[int, Position]:
     """Where to read each partition from. Raises `PlaceLost` if records that still matter are gone."""
     starts, ends = topic.starts(), topic.true_ends()
     if saved.topic_id != topic.topic_id or any(
@@ -49,8 +49,7 @@ def check_positions(topic: TopicLog, saved: TopicPosition, needs_rereading: bool
     positions = {}
     for number, start in starts.items():
         position = saved.partitions.get(number, Position.at(0))
-        needed = position.offset if needs_rereading else position.counted_offset
-        if needed < start:
+        if (needed := position.unlearned_offset) < start:
             raise PlaceLost(
                 f'Training goes on at offset {needed} of partition {number} of "{topic.topic}", but '
                 f"retention has deleted offsets {needed} to {start - 1}.\n{HOW_TO_GO_ON}"
@@ -64,5 +63,8 @@ def _changes(before: msgspec.Struct, now: msgspec.Struct) -> Iterator[tuple[str,
         old, new = getattr(before, field.name), getattr(now, field.name)
         if set(old) != set(new) if field.name == "include" else old != new:
             unit = "ms" if field.name.endswith("_ms") else ""
-            old_text, new_text = (msgspec.json.encode(value).decode() + unit for value in (old, new))
+            old_text, new_text = (
+                "the default" if unit and value is None else msgspec.json.encode(value).decode() + unit
+                for value in (old, new)
+            )
             yield field.encode_name, old_text, new_text

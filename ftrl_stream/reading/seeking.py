@@ -1,8 +1,7 @@
 """Finds places in a topic by the events' own times. Kafka's timestamps may be those of a later copy."""
 
-import heapq
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -11,16 +10,16 @@ import numpy as np
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.config.units import format_duration, now_ms
 from ftrl_stream.events import BEGINNING, END, Messages, Reason
-from ftrl_stream.join.clock import STAMPS
-from ftrl_stream.kafka.log import TopicLog
+from ftrl_stream.eventtime.clock import STAMPS
+from ftrl_stream.kafka.log import Peeker
 from ftrl_stream.logs import log
 from ftrl_stream.reading.intake import Intake
+from ftrl_stream.reading.sources import Log
 
 _CLOSE_ENOUGH_RECORDS = 50
 _WATCH_S = 1.0
-_SILENT_READS = 200  # of 50 ms each
-
-_Stamp = tuple[int, int, int]  # an event's time, partition and offset
+_FIRST_STAMPS = slice(STAMPS)
+_FILTERED_RECORDS = 200
 
 
 class Head(NamedTuple):
@@ -31,7 +30,7 @@ class Head(NamedTuple):
 
 
 def bisect(
-    topic: TopicLog,
+    topic: Log,
     is_before: Callable[[int, Messages], bool],
     partitions: Collection[int],
     within: int,
@@ -53,7 +52,7 @@ def bisect(
     return low
 
 
-def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, int]:
+def offsets_before(topic: Log, intake: Intake, time_ms: int) -> dict[int, int]:
     """For each partition, an offset shortly before its clock reaches `time_ms`."""
 
     def is_before(_partition: int, messages: Messages) -> bool:
@@ -64,42 +63,19 @@ def offsets_before(topic: TopicLog, intake: Intake, time_ms: int) -> dict[int, i
     return bisect(topic, is_before, topic.starts(), _CLOSE_ENOUGH_RECORDS, **peeking)
 
 
-def go_back(topic: TopicLog, intake: Intake, time_ms: int, count: int) -> tuple[int, dict[int, int]]:
-    """The time and the offsets from which `count` events lie before `time_ms`, or all that there are."""
-    starts, offsets = topic.starts(), offsets_before(topic, intake, time_ms)
-    found: list[_Stamp] = []
-    ends, back = offsets, count
-    while len(found) < count and (
-        firsts := {n: max(ends[n] - back, start) for n, start in starts.items() if ends[n] > start}
-    ):
-        found += _stamps_between(topic, intake, firsts, ends)
-        ends, back = ends | firsts, 4 * back
-    for stamp_ms, number, offset in heapq.nlargest(count, found):
-        time_ms, offsets[number] = min(time_ms, stamp_ms), min(offsets[number], offset)
-    return time_ms, offsets
+def times_before(
+    peeker: Peeker, intake: Intake, spans: Mapping[int, tuple[int, int]]
+) -> Iterator[tuple[int, int]]:
+    """Partitions, and the time of the last records before the second of each one's two offsets. Blocks."""
+    # `where` may leave few records of many.
+    count = _FILTERED_RECORDS if intake.stream.where else STAMPS
+    offsets = {number: max(end - count, start) for number, (start, end) in spans.items()}
+    for number, messages in peeker.peek(offsets):
+        if (time_ms := _median_ms(intake, messages, slice(-STAMPS, None))) is not None:
+            yield number, time_ms
 
 
-def _stamps_between(
-    topic: TopicLog, intake: Intake, firsts: dict[int, int], ends: dict[int, int]
-) -> Iterator[_Stamp]:
-    """What cannot be read within 10 s is left out, which only sends a search further back."""
-    waiting, silent_reads = set(firsts), 0
-    with closing(topic.reader()) as reader:
-        reader.add(firsts)
-        while waiting and silent_reads < _SILENT_READS:
-            messages, partitions, offsets, exhausted_at = reader.read(wait=True)
-            silent_reads = 0 if len(offsets) else silent_reads + 1
-            to_go = np.array([ends[number] for number in partitions.tolist()], np.int64) - offsets
-            rows = intake.scan(messages).rows
-            rows = rows[(rows["reason"] == Reason.NONE) & (to_go[rows["message"]] > 0)]
-            columns = rows["time_ms"], partitions[rows["message"]], offsets[rows["message"]]
-            yield from zip(*(column.tolist() for column in columns), strict=True)
-            done = waiting & {*partitions[to_go <= 1].tolist(), *exhausted_at}
-            reader.remove(done)
-            waiting -= done
-
-
-def head_of(topic: TopicLog, intake: Intake) -> Head:
+def head_of(topic: Log, intake: Intake) -> Head:
     starts, ends = topic.starts(), topic.readable_ends()
     last = {number: max(end - STAMPS, starts[number]) for number, end in ends.items() if end > starts[number]}
     time_ms = written_ms = BEGINNING
@@ -112,7 +88,7 @@ def head_of(topic: TopicLog, intake: Intake) -> Head:
 
 
 def final_ends(
-    topics: list[TopicLog], head: Head, settings: JoinSettings, until_ms: int
+    topics: list[Log], head: Head, settings: JoinSettings, until_ms: int
 ) -> list[dict[int, int]] | None:
     """The topics' ends, or None if they are still being written. Blocks for one second or up to `idle`."""
     open_until_ms = min(head.time_ms, until_ms) + settings.window_ms + settings.grace_ms
@@ -133,7 +109,7 @@ def final_ends(
             return ends
 
 
-def _median_ms(intake: Intake, messages: Messages) -> int | None:
+def _median_ms(intake: Intake, messages: Messages, which: slice = _FIRST_STAMPS) -> int | None:
     rows = intake.scan(messages).rows
-    times_ms = np.sort(rows["time_ms"][rows["reason"] == Reason.NONE][:STAMPS])
+    times_ms = np.sort(rows["time_ms"][rows["reason"] == Reason.NONE][which])
     return int(times_ms[len(times_ms) // 2]) if len(times_ms) else None

@@ -1,14 +1,12 @@
 """Files in any order as one side of the join: they are read whole, and served by time."""
 
 from collections.abc import Iterable
-from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from ftrl_stream.events import BEGINNING, END, Events, Reason
-from ftrl_stream.join.partitions import Partition
-from ftrl_stream.join.progress import Flow, Reach
+from ftrl_stream.events import BEGINNING, Events, Reason
+from ftrl_stream.eventtime.progress import ENDED, Flow, Watermark
 from ftrl_stream.reading.feeder import Arrivals
 from ftrl_stream.reading.shelf import MEMORY_BYTES, Shelf, Ticket
 
@@ -29,10 +27,8 @@ class SortedStream:
     Pieces that do not fit in memory wait in a temporary file.
     """
 
-    partitions: Iterable[Partition] = ()
-
     def __init__(self, batches: Iterable[Events], memory_bytes: int = MEMORY_BYTES) -> None:
-        self._shelf, self._next, self._is_scout = Shelf(memory_bytes), 0, False
+        self._shelf, self._next = Shelf(memory_bytes), 0
         self._pieces: list[_Piece] = []
         run, run_bytes = [], 0
         for events in batches:
@@ -54,15 +50,8 @@ class SortedStream:
         return self._next == len(self._pieces)
 
     @property
-    def reach(self) -> Reach:
-        return (
-            Reach(END, Flow.ENDED)
-            if self.caught_up
-            else Reach(self._pieces[self._next].first_ms, Flow.FLOWING)
-        )
-
-    def look(self, forget_ms: int) -> None:
-        """Files do not change."""
+    def watermark(self) -> Watermark:
+        return ENDED if self.caught_up else Watermark(self._pieces[self._next].first_ms, Flow.FLOWING)
 
     def read(self, wait: bool) -> Arrivals | None:
         if self.caught_up:
@@ -70,14 +59,8 @@ class SortedStream:
         self._next += 1
         return Arrivals(self._shelf.get(self._pieces[self._next - 1].ticket))
 
-    def scout(self) -> "SortedStream":
-        scout = copy(self)
-        scout._is_scout = True
-        return scout
-
     def close(self) -> None:
-        if not self._is_scout:
-            self._shelf.close()
+        self._shelf.close()
 
     def _keep_run(self, run: list[Events]) -> None:
         firsts_ms = np.sort([batch.rows["turn_ms"].min() for batch in run])

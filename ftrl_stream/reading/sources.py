@@ -8,9 +8,10 @@ import numpy as np
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import Array, Events
-from ftrl_stream.join.clock import drop_future
-from ftrl_stream.kafka.log import Look
+from ftrl_stream.eventtime.clock import drop_future
+from ftrl_stream.kafka.log import Look, Peeker
 from ftrl_stream.kafka.reader import Records
+from ftrl_stream.kafka.values import RegistryOutage
 from ftrl_stream.reading.ahead import Aside
 from ftrl_stream.reading.intake import Intake
 
@@ -36,7 +37,9 @@ class _Assigned(Protocol):
 
 
 class Reader(_Assigned, Protocol):
-    def read(self, wait: bool) -> Records: ...
+    outage: RegistryOutage | None
+
+    def read(self, wait: bool, most: int | None = None) -> Records: ...
 
 
 class Source(_Assigned, Protocol):
@@ -44,11 +47,17 @@ class Source(_Assigned, Protocol):
 
 
 class Log(Protocol):
+    """What reading needs of a topic. `TopicLog` is the one for Kafka."""
+
     topic: str
     topic_id: str | None
 
     def look(self) -> Look: ...
     def reader(self) -> Reader: ...
+    def peeker(self) -> Peeker: ...
+    def starts(self) -> dict[int, int]: ...
+    def true_ends(self) -> dict[int, int]: ...
+    def readable_ends(self) -> dict[int, int]: ...
 
 
 class ScanningSource:
@@ -87,7 +96,7 @@ class ScanningSource:
     def _place(self, records: Records, events: Events, removed: set[int]) -> Scanned:
         messages, partitions, offsets, exhausted_at = records
         if len(events):
-            self._intake.note(messages, events)
+            self._intake.note(messages, events, partitions)
             message = events.rows["message"].astype(np.intp)
             if messages.timestamps_ms is not None:
                 drop_future(events.rows, messages.timestamps_ms.take(message), self._settings)

@@ -1,54 +1,58 @@
 """Both input topics, joined: from their start, from a time, or from a checkpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ftrl_stream.config import Settings
-from ftrl_stream.config.units import format_time
+from ftrl_stream.config.units import format_time, now_ms
 from ftrl_stream.events import BEGINNING
+from ftrl_stream.eventtime.progress import Progress
+from ftrl_stream.eventtime.rewind import Position, lead_ms
+from ftrl_stream.eventtime.watermarks import Watermarks
 from ftrl_stream.formats.checkpoint import Place, TopicPosition
-from ftrl_stream.join.clock import Clock
 from ftrl_stream.join.core import Join, Span
-from ftrl_stream.join.gaps import CLICKS
-from ftrl_stream.join.partitions import Partition
-from ftrl_stream.join.trail import Position, lead_ms
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.log import TopicLog, look_period_s
 from ftrl_stream.logs import log
 from ftrl_stream.reading.blocks import Blocks
-from ftrl_stream.reading.feeder import SPARE_RECORDS, Feeder
+from ftrl_stream.reading.feeder import Feeder
 from ftrl_stream.reading.intake import Intake
 from ftrl_stream.reading.resuming import PlaceLost, check_positions
-from ftrl_stream.reading.seeking import Head, final_ends, go_back, head_of, offsets_before
+from ftrl_stream.reading.seeking import Head, final_ends, head_of, offsets_before
+from ftrl_stream.reading.sources import Log, Source
 from ftrl_stream.reading.topic_stream import ImpressionStream, Reading, Reject, TopicStream
 
 Positions = Sequence[Mapping[int, Position]]
-
-# Where a search has skipped to. With a clock that is not set, the first bad records would be counted.
-_BEFORE_THE_SPAN = Clock(BEGINNING // 2)
 
 
 class TopicFeeder(Feeder):
     """A feeder that can say where it stands. Pairs hold the impressions first, then the clicks."""
 
     def __init__(
-        self, join: Join, readings: Sequence[Reading], positions: Positions, spare: int = SPARE_RECORDS
+        self,
+        join: Join,
+        readings: Sequence[Reading],
+        positions: Positions,
+        wall_ms: Callable[[], int],
+        waits_for_stalls: bool = True,
     ) -> None:
-        partitions = [
-            {number: Partition(at.offset, at.clock, at.counted_offset) for number, at in stream.items()}
-            for stream in positions
-        ]
-        self._topics = ImpressionStream(readings[0], partitions[0]), TopicStream(readings[1], partitions[1])
-        self._readings = readings
-        self.intakes = [reading.intake for reading in readings]
-        super().__init__(join, *self._topics, spare)
-        join.recall(self._topics[0].restore_early(positions[0]))
+        self._topics = ImpressionStream(readings[0], positions[0]), TopicStream(readings[1], positions[1])
+        self._readings, self._wall_ms = readings, wall_ms
+        self.logs, self.intakes = [each.log for each in readings], [each.intake for each in readings]
+        self.partitions = self._topics[0].partitions, self._topics[1].partitions
+        self.watermarks = Watermarks(join.settings, self.partitions, waits_for_stalls)
+        super().__init__(join, *self._topics)
+        join.recall(self._topics[0].early)
 
     def place(self, settings: Settings) -> Place:
+        demand = self.join.demand
+        self._topics[0].forget(demand.forget_ms)
         impressions, clicks = (
-            TopicPosition(reading.log.topic_id, stream.positions())
-            for reading, stream in zip(self._readings, self._topics, strict=True)
+            TopicPosition(topic.topic_id, stream.positions(demand.frontier_ms))
+            for topic, stream in zip(self.logs, self._topics, strict=True)
         )
         return Place(
             settings.impressions, settings.clicks, settings.join, self.join.state(), (impressions, clicks)
@@ -58,28 +62,60 @@ class TopicFeeder(Feeder):
         """How far each partition has been read. Where the streams share a topic, the impressions count."""
         return self._topics[1].counted_offsets() | self._topics[0].counted_offsets()
 
+    def _measure_progress(self, has_read: bool) -> Progress:
+        if has_looked := any([stream.look() for stream in self._topics]):  # noqa: C419
+            self._topics[0].forget(self.join.demand.forget_ms)
+        if self._readings[0].final_ends is not None:
+            progress = super()._measure_progress(has_read)
+        else:
+            # Peeking takes time, so it is left until there is nothing else to do.
+            if self.watermarks.needs_heads and not has_read:
+                for stream in self._topics:
+                    stream.peek_at_heads()
+            if not (has_read or has_looked):
+                return self.progress
+            progress = self.watermarks.update(self._wall_ms())
+        for stream, watermark in zip(self._topics, (progress.impressions, progress.clicks), strict=True):
+            stream.hold_back(watermark)
+        return progress
 
-class _Input(NamedTuple):
-    log: TopicLog
+
+class Input(NamedTuple):
+    log: Log
     intake: Intake
 
 
 class Topics:
-    def __init__(self, cluster: Cluster, settings: Settings, intakes: Sequence[Intake]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        inputs: Sequence[Input],
+        open_blocks: Callable[[Source], Source] | None = None,
+        wall_ms: Callable[[], int] = now_ms,
+    ) -> None:
+        self._settings, self._inputs = settings.join, inputs
+        self._open_blocks, self._wall_ms = open_blocks, wall_ms
+        self._opened = ExitStack()
+
+    @classmethod
+    def open(cls, cluster: Cluster, settings: Settings, intakes: Sequence[Intake]) -> "Topics":
         """Raises `FtrlError` if the broker or a topic cannot be reached."""
-        self._settings = settings.join
-        look_every_s = look_period_s(settings.join)
+        look_every_s, open_blocks = look_period_s(settings.join), None
         with ExitStack() as stack:
-            self._inputs = [
-                _Input(stack.enter_context(closing(TopicLog(cluster, intake.stream, look_every_s))), intake)
-                for intake in intakes
+            logs = [
+                stack.enter_context(closing(TopicLog(cluster, each.stream, look_every_s))) for each in intakes
             ]
-            self._open_blocks = None
             # Blocks hold no ID's text, so a run that must write IDs reads the impressions itself.
             if settings.join.distributed and not intakes[0].keeps_ids:
-                blocks = stack.enter_context(closing(Blocks(cluster, settings, *self._inputs[0])))
-                self._open_blocks = blocks.open
-            self.close = stack.pop_all().close
+                open_blocks = stack.enter_context(
+                    closing(Blocks(cluster, settings, logs[0], intakes[0]))
+                ).open
+            topics = cls(settings, list(map(Input, logs, intakes)), open_blocks)
+            topics._opened = stack.pop_all()
+        return topics
+
+    def close(self) -> None:
+        self._opened.close()
 
     def follow(self, span: Span, place: Place | None, reject: Reject | None, by_time: bool) -> TopicFeeder:
         """Read on for good, after `place` if there is one.
@@ -87,24 +123,25 @@ class Topics:
         With `by_time`, a place whose offsets are lost is no error: its time is looked up instead.
         """
         readings = self._readings(reject=reject)
-        if place is None:
-            return TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
-        if place.positions and span.start_ms <= place.join.frontier_ms:
+        if place and place.positions and span.start_ms <= place.join.frontier_ms:
             try:
                 positions = [
-                    check_positions(source.log, saved, needs_rereading=place.join.pending > 0)
+                    check_positions(source.log, saved)
                     for source, saved in zip(self._inputs, place.positions, strict=True)
                 ]
                 # What the join holds was read by the old settings. Under new ones, it is read anew.
                 if [place.impressions, place.clicks] == [source.intake.stream for source in self._inputs]:
+                    if place.must_reread_clicks:
+                        positions[1] = self._rewind_clicks(positions[1], place.join.known_from_ms)
                     join = Join.resume(self._settings, span.until_ms, place.join)
-                    return TopicFeeder(join, readings, positions)
+                    return TopicFeeder(join, readings, positions, self._wall_ms)
             except PlaceLost:
                 if not by_time:
                     raise
-        join = Join.succeed(self._settings, span, place.join)
-        log.info("looking up the place to go on from", time=format_time(join.frontier_ms))
-        return TopicFeeder(join, readings, self._seek(join.frontier_ms))
+        join = Join(self._settings, span, sheds=True, after=place.join if place else None)
+        if place:
+            log.info("looking up the place to go on from", time=format_time(join.frontier_ms))
+        return TopicFeeder(join, readings, self._seek(join.frontier_ms), self._wall_ms)
 
     def replay(self, span: Span) -> TopicFeeder:
         """With no end to `span`, stop at the topics' ends or, if those move, at the last closed window."""
@@ -112,13 +149,18 @@ class Topics:
         head = Head(*map(max, zip(*heads, strict=True)))
         ends = final_ends([source.log for source in self._inputs], head, self._settings, span.until_ms)
         if ends is None and not span.is_bounded:
-            span = span._replace(until_ms=head.time_ms - self._settings.window_ms - self._settings.grace_ms)
+            # One stamp from a fast device must not make the replay wait for its time.
+            newest_ms = min(head.time_ms, self._wall_ms())
+            span = span._replace(until_ms=newest_ms - self._settings.window_ms - self._settings.grace_ms)
             log.info("the topics are still being written, so the replay ends at the last closed window")
+        return self.read_to(span, ends)
+
+    def read_to(self, span: Span, ends: list[dict[int, int]] | None) -> TopicFeeder:
+        """Read `span` of the topics, which have these final `ends` if any, and wait for no stall."""
         until_ms = span.until_ms + self._settings.window_ms + 2 * self._settings.grace_ms
         readings = [reading._replace(until_ms=until_ms) for reading in self._readings(ends)]
-        feeder = TopicFeeder(Join(self._settings, span), readings, self._seek(span.start_ms))
-        feeder.awaits_backlog = False
-        return feeder
+        join, positions = Join(self._settings, span), self._seek(span.start_ms)
+        return TopicFeeder(join, readings, positions, self._wall_ms, waits_for_stalls=False)
 
     def _readings(
         self, ends: list[dict[int, int]] | None = None, reject: Reject | None = None
@@ -129,15 +171,24 @@ class Topics:
         ]
 
     def _seek(self, start_ms: int) -> Positions:
-        """Far enough before `start_ms` to know its duplicates, its clicks, and an outage that it lies in."""
-        starts = [source.log.starts() for source in self._inputs]
-        positions = [{number: Position.at(offset) for number, offset in each.items()} for each in starts]
+        return [self._seek_topic(source, start_ms) for source in self._inputs]
+
+    def _seek_topic(self, source: Input, start_ms: int) -> dict[int, Position]:
+        """Far enough before `start_ms` to know its duplicates and its clicks."""
+        positions = {number: Position.at(offset) for number, offset in source.log.starts().items()}
         if start_ms > BEGINNING:
-            time_ms, clicks = go_back(*self._inputs[1], start_ms - lead_ms(self._settings), CLICKS)
-            for stream, found in zip(
-                positions, (offsets_before(*self._inputs[0], time_ms), clicks), strict=True
-            ):
-                for number, offset in found.items():
-                    if number not in stream or offset > stream[number].offset:
-                        stream[number] = Position(offset, _BEFORE_THE_SPAN, offset)
+            time_ms = start_ms - lead_ms(self._settings)
+            for number, offset in offsets_before(*source, time_ms).items():
+                if number not in positions or offset > positions[number].offset:
+                    # The search has shown the partition's time there, so its clock needs no more evidence.
+                    positions[number] = Position.at(offset, time_ms)
         return positions
+
+    def _rewind_clicks(self, positions: Mapping[int, Position], start_ms: int) -> dict[int, Position]:
+        found = self._seek_topic(self._inputs[1], start_ms)
+        return {
+            number: replace(at, offset=found[number].offset, clock=found[number].clock)
+            if number in found and found[number].offset < at.offset
+            else at
+            for number, at in positions.items()
+        }

@@ -2,13 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from ftrl_stream.config import FeatureSpec, Settings
 from ftrl_stream.events import BEGINNING, Events
+from ftrl_stream.eventtime.partitions import Partition
 from ftrl_stream.formats.checkpoint import Place
 from ftrl_stream.join.books import Books
 from ftrl_stream.join.clicks import ClickDelays
@@ -46,9 +47,11 @@ class History(Protocol):
     spec: FeatureSpec
     intakes: Sequence[Intake]
     dropped: Drops
-    place: Place | None
+    place: Place | None  # only where the model is saved
     span: Span  # with the end that live topics gave it
     delays: ClickDelays | None
+    late_share: float | None
+    matched_clicks: int
 
     def __iter__(self) -> Iterator[Events]: ...
 
@@ -63,6 +66,8 @@ class _Joined:
         self._settings, self._source, self._meter = settings, source, meter
         self.span = source.span
         self.delays: ClickDelays | None = None
+        self.late_share: float | None = None
+        self.matched_clicks = 0
         self.spec = settings.feature_spec()
         self.intakes: Sequence[Intake] = joined_intakes(settings, bool(outputs.labels_out))
         self.dropped: Drops = {}
@@ -81,7 +86,7 @@ class _Joined:
 
     def _from_orderly_files(self) -> Iterator[Events]:
         try:
-            yield from self._from_files(OrderlyStream.of)
+            yield from self._from_files(OrderlyStream)
         except HoldsTooMuchError:
             raise NeedsSorting from None
 
@@ -100,7 +105,10 @@ class _Joined:
             # A model that is saved after Ctrl-C must lack nothing before its place.
             if self._outputs.save and isinstance(impressions, OrderlyStream):
                 impressions.check_rest()
-        self.place = Place(settings.impressions, settings.clicks, settings.join, join.state(), positions=None)
+        if self._outputs.save:
+            self.place = Place(
+                settings.impressions, settings.clicks, settings.join, join.state(), positions=None
+            )
 
     def _from_topics(self) -> Iterator[Events]:
         # A replay of files need not wait for Kafka's client.
@@ -110,12 +118,12 @@ class _Joined:
         cluster = Cluster(self._settings.kafka)
         cluster.stop = self._meter.stop
         with (
-            closing(Topics(cluster, self._settings, self.intakes)) as topics,
+            closing(Topics.open(cluster, self._settings, self.intakes)) as topics,
             closing(topics.replay(self._source.span)) as feeder,
         ):
-            first = sum(partition.next_offset for partition in feeder.impressions.partitions)
-            yield from self._feed(feeder, lambda: _share_of_offsets(feeder, first))
-            self.place = feeder.place(self._settings)
+            first = sum(partition.next_offset for partition in feeder.partitions[0].values())
+            yield from self._feed(feeder, lambda: _share_of_offsets(feeder.partitions[0].values(), first))
+            self.place = feeder.place(self._settings) if self._outputs.save else None
 
     def _feed(self, feeder: Feeder, share_read: Callable[[], float]) -> Iterator[Events]:
         join, stage, first_ms = feeder.join, self._meter.begin("learning"), BEGINNING
@@ -126,13 +134,14 @@ class _Joined:
             share_of_span = (join.frontier_ms - first_ms) / max(join.span.until_ms - first_ms, 1)
             stage.events, stage.share = join.impressions.used, max(share_read(), share_of_span)
         self.span, self.delays = join.span, join.click_table.delays
-        if (late_share := join.measure_late_share()) is not None:
-            log.info("measured the clicks that come after the window", share=round(late_share, 4))
+        self.late_share, self.matched_clicks = join.measure_late_share(), join.clicks.used
+        if self.late_share:
+            log.info("measured the clicks that come after the window", share=round(self.late_share, 4))
         self.dropped = join.dropped()
 
 
-def _share_of_offsets(feeder: Feeder, first: int) -> float:
-    places = [(partition.next_offset, partition.end_offset) for partition in feeder.impressions.partitions]
+def _share_of_offsets(partitions: Iterable[Partition], first: int) -> float:
+    places = [(partition.next_offset, partition.end_offset) for partition in partitions]
     read, end = (math.fsum(column) - first for column in zip(*places, strict=True))
     return read / max(end, 1)
 
@@ -161,6 +170,8 @@ class _Labelled:
         self._source, self._books, self._meter = source, Books(), meter
         self.span = source.span
         self.delays: ClickDelays | None = None
+        self.late_share: float | None = None
+        self.matched_clicks = 0
         self.spec = settings.feature_spec(source.label_field)
         self.intakes: Sequence[Intake] = [
             Intake(

@@ -91,10 +91,10 @@ def replay(
             if meter.stop.is_set():
                 break
         if not meter.stop.is_set():
-            judge(standings[0].summary, best.history, source, best.tokens.saw_any)
+            judge(standings[0].summary, best.history, source, best.variant.settings, best.tokens.saw_any)
         meter.begin("finishing")
         if outputs.save or outputs.report or publish:
-            checkpoint = best.learner.checkpoint(best.history.place)
+            checkpoint = best.learner.checkpoint(best.history.place, best.history.late_share)
             snapshot = finish_snapshot(checkpoint, best.variant.settings, best.history.intakes[0].recent)
             if outputs.save:
                 save_checkpoint(outputs.save, checkpoint)

@@ -1,11 +1,13 @@
 """Says why a replay has no model worth keeping, or has likely been given the wrong input."""
 
+from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array, Events
 from ftrl_stream.features.recent import newest_texts
 from ftrl_stream.join.core import Span
 from ftrl_stream.logs import log
 from ftrl_stream.reading.explaining import fields_seen
+from ftrl_stream.reading.misses import many_miss, nearest_cause
 from ftrl_stream.replay.history import History, Source
 from ftrl_stream.training.learner import Drops, Summary
 
@@ -26,15 +28,14 @@ class TokenWatch:
         self.saw_any = self.saw_any or examples.token_count > 0
 
 
-def judge(summary: Summary, history: History, source: Source, has_tokens: bool) -> None:
-    """Raises `FtrlError` if there was no positive or no token. Warns if most clicks are unmatched."""
+def judge(summary: Summary, history: History, source: Source, settings: Settings, has_tokens: bool) -> None:
+    """Raises `FtrlError` if there was no positive or no token. Warns if many clicks are unmatched."""
     if not summary.positives:
-        raise FtrlError(_why_no_positive(summary, history, source))
-    drops = summary.dropped["clicks"]
-    if (unmatched := drops.get("unmatched", 0)) > summary.positives + drops.get("duplicate", 0):
-        log.warning(
-            "most clicks match no impression", unmatched=unmatched, matched=summary.positives, hint=_JOIN_HINT
-        )
+        raise FtrlError(_why_no_positive(summary, history, source, settings))
+    unmatched, matched = summary.dropped["clicks"].get("unmatched", 0), history.matched_clicks
+    if many_miss(unmatched, matched):
+        hint = _join_hint(history, settings)
+        log.warning("many clicks match no impression", unmatched=unmatched, matched=matched, hint=hint)
     if not has_tokens:
         raise FtrlError(
             f"None of the {summary.examples:,} examples has a feature, so the model would be a constant. "
@@ -43,7 +44,7 @@ def judge(summary: Summary, history: History, source: Source, has_tokens: bool) 
         )
 
 
-def _why_no_positive(summary: Summary, history: History, source: Source) -> str:
+def _why_no_positive(summary: Summary, history: History, source: Source, settings: Settings) -> str:
     if complaints := [complaint for intake in history.intakes if (complaint := intake.complaint())]:
         return "\n".join(complaints)
     # With join.distributed, workers read the impressions, and their intake here sees none.
@@ -57,10 +58,15 @@ def _why_no_positive(summary: Summary, history: History, source: Source) -> str:
             return f"{topic} is empty.\nCheck {setting}, and its producer."
         return f"{topic} is empty in this range.\nCheck {setting}, --from and --until."
     dropped = _in_words(summary.dropped)
-    if not summary.examples:
+    if not summary.examples and "click_outage" not in summary.dropped["impressions"]:
         return f"There was nothing to learn.{dropped}\nCheck the input, --from and --until."
-    hint = _JOIN_HINT if history.place else "Check --label-field."
+    hint = "Check --label-field." if source.labelled else _join_hint(history, settings)
     return f"None of the {summary.examples:,} examples is positive: no click, so no model.{dropped}\n{hint}"
+
+
+def _join_hint(history: History, settings: Settings) -> str:
+    impressions, clicks = history.intakes
+    return nearest_cause(settings, impressions.first, clicks.first) or _JOIN_HINT
 
 
 def _in_words(dropped: Drops) -> str:

@@ -28,7 +28,7 @@ from ftrl_stream.training.trainer import Origin, Trainer
 
 STEPS = 40
 SHIFT_STEP = 20
-JOIN = JoinSettings(window_ms=1000, grace_ms=100, lateness_ms=1000)
+JOIN = JoinSettings(window_ms=1000, grace_ms=100, lateness_ms=1000, horizon_ms=0)
 # The embedded broker keeps 5 MiB of a partition, which is 9 s of this traffic before compression.
 _MOST_AHEAD_MS = 4000
 
@@ -67,7 +67,7 @@ def demo_settings(settings: Settings) -> Settings:
         clicks=ClickSettings(topic=f"{name}.clicks"),
         join=JOIN,
         features=replace(settings.features, include=("*",), crosses=CROSSES),
-        model=replace(settings.model, name=name, correct_late_clicks=False),
+        model=replace(settings.model, name=name),
         snapshots=replace(settings.snapshots, every_ms=1000),
     )
 

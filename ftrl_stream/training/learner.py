@@ -11,6 +11,9 @@ from ftrl_stream.formats.checkpoint import Checkpoint, Place
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.quality import Quality
 
+# Making up for the clicks that the window misses at most doubles a probability.
+MOST_LATE_SHARE = 0.5
+
 Drops = dict[str, dict[str, int]]
 
 # Is given each batch of learned examples, and the probabilities that they had before.
@@ -61,18 +64,22 @@ class Learner:
         keep = self.settings.keep_negatives
         self.model.learn(examples if keep == 1 else examples.take(is_sampled(examples.rows, keep)))
 
-    def checkpoint(self, place: Place | None = None, transient: bool = False) -> Checkpoint:
-        """A copy, as from `Ftrl.state`. Its field means are still to be brought up to date."""
-        quality, late = copy.deepcopy(self.quality), place and place.join.late
+    def checkpoint(
+        self, place: Place | None = None, late_share: float | None = None, transient: bool = False
+    ) -> Checkpoint:
+        """A copy, as from `Ftrl.state`. Its field means are still to be brought up to date.
+
+        `late_share` is the measured share of clicks that the window misses.
+        """
         return Checkpoint(
             self.spec,
             self.settings,
             self.model.state(transient),
-            quality,
+            copy.deepcopy(self.quality),
             self._field_means,
             self.downsampled,
             place,
-            late.share if late else None,
+            min(late_share or 0.0, MOST_LATE_SHARE) if self.settings.correct_late_clicks else 0.0,
         )
 
     def summary(self, dropped: Drops) -> Summary:

@@ -74,7 +74,7 @@ class Model:
         self._learn_queued()
         self._update_means()
         checkpoint = self._learner.checkpoint(self._place)
-        checkpoint.field_means = self._means
+        checkpoint.field_means, checkpoint.late_share = self._means, self._late_share
         save_checkpoint(Path(path), checkpoint)
         self._report_refused()
 
@@ -128,7 +128,7 @@ class Model:
         self._learner = learner
         self._place = saved.place if saved else None
         self._means = saved.field_means if saved else {}
-        self._late_share = saved.served_late_share if saved else 0.0
+        self._late_share = saved.late_share if saved else 0.0
         self._renew_scorer()
         self._queue: list[bytes] = []
         self._queued_labels: list[int] = []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ftrl_stream.config import Settings
 from ftrl_stream.events import Messages
-from ftrl_stream.formats.checkpoint import CHECKPOINT, Checkpoint
+from ftrl_stream.formats.checkpoint import Checkpoint, encode_checkpoint
 from ftrl_stream.kafka.election import Seat
 from ftrl_stream.logs import log
 from ftrl_stream.model.snapshot import Snapshot
@@ -51,7 +51,7 @@ class Publisher:
         if edition.with_snapshot:
             self._offer(snapshot, objection_to(snapshot.weights) or edition.objection)
         if checkpoint.place:
-            payload, frontier_ms = CHECKPOINT.pack(checkpoint), checkpoint.place.join.frontier_ms
+            payload, frontier_ms = encode_checkpoint(checkpoint), checkpoint.place.join.frontier_ms
             written = self._seat.checkpoints.write(payload, frontier_ms, edition.offsets)
             status.record("checkpoint", written.version, written.size_bytes, time.time())
 

@@ -1,21 +1,22 @@
 """Reads a trainer's metrics off its join and its learner."""
 
 import math
-from collections.abc import Callable
 
 from ftrl_stream.config import Settings
-from ftrl_stream.events import BEGINNING, END, Messages, Reason
-from ftrl_stream.join.core import Join
-from ftrl_stream.join.gaps import Verdict
+from ftrl_stream.events import BEGINNING, END, Reason
+from ftrl_stream.eventtime.watermarks import Activity
 from ftrl_stream.monitoring.exposition import Distribution, Values
 from ftrl_stream.monitoring.status import TrainerStatus
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.monitoring.watcher import Watcher
 from ftrl_stream.monitoring.windows import Windows
+from ftrl_stream.reading.topics import TopicFeeder
 from ftrl_stream.serving.weight_table import WeightTable
 from ftrl_stream.training import gate
 from ftrl_stream.training.learner import Learner
 
+_MOST_PARTITIONS = 64  # of each stream
+_SILENT = (Activity.STALLED, Activity.DEAD)
 _NEVER = {
     "impressions": {Reason.NONE, Reason.BAD_LABEL, Reason.UNMATCHED},
     "clicks": {Reason.NONE, Reason.BAD_LABEL, Reason.LATE, Reason.DUPLICATE, Reason.EXCLUDED}
@@ -31,26 +32,28 @@ class Reporter:
     def __init__(
         self,
         settings: Settings,
-        join: Join,
+        feeder: TopicFeeder,
         learner: Learner,
-        recent: Callable[[], list[Messages]],
         metrics: TrainerMetrics,
     ) -> None:
-        """Becomes one of the learner's observers. `recent` gives the newest raw impressions."""
-        self._join, self._learner, self._metrics = join, learner, metrics
+        """Becomes one of the learner's observers."""
+        self._feeder, self._join, self._learner, self._metrics = feeder, feeder.join, learner, metrics
         self._bits = bits = settings.features.bits
         self._wait_ms = settings.join.window_ms + settings.join.grace_ms
-        self._windows = Windows(learner.quality, join.clicks)
+        self._windows = Windows(learner.quality, feeder.join.clicks)
         self._watcher = Watcher(
-            settings, learner.quality, lambda: WeightTable(learner.model.weights(), bits), recent
+            settings,
+            learner.quality,
+            lambda: WeightTable(learner.model.weights(), bits),
+            lambda: feeder.intakes[0].recent,
         )
         learner.observers.append(self._watcher.observe)
         metrics.publishing.withheld.update(dict.fromkeys(gate.REASONS, 0))
         self._progress: object = None
         self._values: Values = {}
 
-    def report(self, caught_up: bool) -> None:
-        """Costs next to nothing while nothing moves. `caught_up`: no impression is left unread."""
+    def report(self) -> None:
+        """Costs next to nothing while nothing moves."""
         join = self._join
         progress = [
             (books.read, books.used, *books.dropped.values()) for books in (join.impressions, join.clicks)
@@ -58,17 +61,36 @@ class Reporter:
         if progress != self._progress:
             self._progress = progress
             self._values = self._learning() | self._books() | self._windows.values() | self._watcher.values()
-        values = self._values | {"ftrl_click_outage": join.review.next is Verdict.OUTAGE}
+        values = self._values | self._partitions()
         values["ftrl_late_clicks_ratio"] = join.late_clicks.share
-        status = TrainerStatus(self._metrics.clock(), self._due_s(caught_up), 2**self._bits + 1, values)
+        status = TrainerStatus(self._metrics.clock(), self._due_s(), 2**self._bits + 1, values)
         self._metrics.update(status)
 
-    def _due_s(self, caught_up: bool) -> float:
+    def _due_s(self) -> float:
         # The last example's age would not do: it grows in a quiet night too.
         oldest_ms = self._join.pending.oldest_ms
-        if oldest_ms == END and not caught_up:
+        if oldest_ms == END and not all(each.kept_up for each in self._feeder.partitions[0].values()):
             oldest_ms = self._join.frontier_ms
         return (oldest_ms + self._wait_ms) / 1000 if BEGINNING < oldest_ms < END else math.inf
+
+    def _partitions(self) -> Values:
+        lags_s, silent = {}, {}
+        statuses = dict(zip(("impressions", "clicks"), self._feeder.watermarks.statuses, strict=True))
+        for stream, partitions in statuses.items():
+            silent_first = sorted(
+                partitions.items(), key=lambda item: (item[1].activity not in _SILENT, -item[1].lag_ms)
+            )
+            for number, (activity, _, lag_ms) in silent_first[:_MOST_PARTITIONS]:
+                lags_s[stream, str(number)] = lag_ms / 1000
+                if activity in _SILENT:
+                    silent[stream, str(number), activity.value] = 1
+        activities = {status.activity for status in statuses["clicks"].values()}
+        clicks_are_out = Activity.STALLED in activities and Activity.ACTIVE not in activities
+        return {
+            "ftrl_partition_lag_seconds": lags_s,
+            "ftrl_partition_silent": silent,
+            "ftrl_click_outage": clicks_are_out or self._join.guard.in_outage,
+        }
 
     def _learning(self) -> Values:
         quality = self._learner.quality
@@ -95,6 +117,7 @@ class Reporter:
             "ftrl_read_total": {stream: books.read for stream, books in streams.items()},
             "ftrl_dropped_total": _NO_DROPS | dropped,
             "ftrl_pending": {"impressions": join.pending_impressions, "clicks": join.pending_clicks},
+            "ftrl_held_bytes": join.held_bytes,
             "ftrl_matched_clicks_total": join.clicks.used,
             "ftrl_click_delay_seconds": Distribution(delays.counts.tolist(), delays.sum_ms / 1000),
             "ftrl_window_seconds": self._wait_ms / 1000,

@@ -3,16 +3,13 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from ftrl_stream.config import Settings
-from ftrl_stream.config.units import format_time
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Events
-from ftrl_stream.join.gaps import Verdict
-from ftrl_stream.join.progress import Flow
 from ftrl_stream.kafka.election import Seat
-from ftrl_stream.logs import log
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.reading.ahead import Aside
 from ftrl_stream.reading.topics import TopicFeeder
@@ -20,9 +17,12 @@ from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner
 from ftrl_stream.training.publishing import Edition, Publisher
 from ftrl_stream.training.reporting import Reporter
+from ftrl_stream.training.traffic_log import TrafficLog
 
 _REPORT_EVERY_S = 0.5
 _LAST_WORDS_S = 20.0
+# While the outage guard holds more, checkpoints wait for its verdict. A restart reads those examples again.
+_CHECKPOINTED_HELD_BYTES = 16 * 2**20
 
 
 class _Schedule:
@@ -30,6 +30,9 @@ class _Schedule:
 
     def __init__(self, every_ms: int, done: object = None) -> None:
         self._every_s, self._due_s, self._done = every_ms / 1000, -math.inf, done
+
+    def bring_forward(self) -> None:
+        self._due_s = -math.inf
 
     def take(self, state: object, now_s: float) -> bool:
         if now_s < self._due_s or state == self._done:
@@ -46,10 +49,12 @@ class Term:
         feeder: TopicFeeder,
         learner: Learner,
         metrics: TrainerMetrics,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._seat, self._learner = settings, seat, learner
-        self._feeder, self._intakes = feeder, feeder.intakes
-        self._reporter = Reporter(settings, feeder.join, learner, lambda: feeder.intakes[0].recent, metrics)
+        self._feeder, self._monotonic = feeder, monotonic
+        self._reporter = Reporter(settings, feeder, learner, metrics)
+        self._traffic_log = TrafficLog(settings, feeder)
         # The learner is one step behind the join. Whatever reads its state must let it finish first.
         self._learning: Aside[None] = Aside("learner")
         self._gate = Gate(learner.quality.total())
@@ -58,29 +63,59 @@ class Term:
         self._checkpoints = _Schedule(settings.checkpoints.every_ms)
         # A new model has nothing to show until the join has given an example.
         self._snapshots = _Schedule(settings.snapshots.every_ms, done=None if learner.quality.examples else 0)
-        self._warnings: set[str] = set()
+        self._report_s = -math.inf
 
     def run(self, stop: threading.Event) -> None:
         """Train until `stop` is set or the span ends, then checkpoint. Raises `Deposed`."""
-        report_s = -math.inf
         try:
             while not stop.is_set() and not self._feeder.join.finished:
-                self._seat.confirm()
-                if batches := self._feeder.step():
-                    self._learning.start(partial(self._learn, batches))
-                now_s = time.monotonic()
-                if self._publisher.is_free():
-                    self._publish(now_s)
-                if now_s >= report_s:
-                    self._report()
-                    report_s = now_s + _REPORT_EVERY_S
-            self._await_publisher()
-            self._publish(math.inf)
-            self._await_publisher()
-            self._report()
+                self.step()
+            self.publish_now()
+            self.report()
         finally:
-            self._learning.close()
-            self._publisher.close()
+            self.close()
+
+    def step(self) -> None:
+        """Read and learn a batch, and do what is due. Blocks briefly if there is nothing to read."""
+        self._seat.confirm()
+        if batches := self._feeder.step():
+            self._learning.start(partial(self._learn, batches))
+        now_s = self._monotonic()
+        if self._publisher.is_free():
+            self._publish(now_s)
+        if now_s >= self._report_s:
+            self.report()
+            self._report_s = now_s + _REPORT_EVERY_S
+
+    def publish_now(self) -> None:
+        """Block until a snapshot and a checkpoint of all that has been read are written."""
+        self.settle()
+        self._snapshots.bring_forward()
+        self._checkpoints.bring_forward()
+        self._publish(self._monotonic())
+        self.settle()
+
+    def settle(self) -> None:
+        """Block until the learner and the publisher have done what they were given."""
+        self._learning.finish()
+        deadline_s = time.monotonic() + _LAST_WORDS_S
+        while not self._publisher.is_free(wait_s=0.05):
+            self._seat.confirm()
+            if time.monotonic() > deadline_s:
+                raise FtrlError(
+                    "The broker did not take the last checkpoint.\n"
+                    "Nothing is lost: the next start goes on from the one before."
+                )
+
+    def report(self) -> None:
+        self._learning.finish()
+        self._reporter.report()
+        self._traffic_log.write(self._monotonic())
+
+    def close(self) -> None:
+        self._learning.close()
+        self._publisher.close()
+        self._traffic_log.close()
 
     def _learn(self, batches: list[Events]) -> None:
         for examples in batches:
@@ -92,44 +127,14 @@ class Term:
         examples = join.impressions.used
         snapshot = self._snapshots.take(examples, now_s)
         progress = (examples, join.frontier_ms, join.impressions.read, join.clicks.read)
-        checkpoint = self._checkpoints.take(progress, now_s)
+        is_small = join.guard.held_bytes <= _CHECKPOINTED_HELD_BYTES
+        checkpoint = is_small and self._checkpoints.take(progress, now_s)
         if snapshot or checkpoint:
-            self._learning.finish()
+            # The learner works on while the join's state is copied.
             place = self._feeder.place(self._settings) if checkpoint else None
+            late_share = join.late_clicks.share if checkpoint else join.measure_late_share()
+            self._learning.finish()
             # The publisher is free, so it has done with the last copy.
-            state = self._learner.checkpoint(place, transient=True)
-            if not checkpoint:  # whose place would have brought it
-                state.late_share = join.measure_late_share()
-            offsets, recent = self._feeder.read_offsets(), self._intakes[0].recent
+            state = self._learner.checkpoint(place, late_share, transient=True)
+            offsets, recent = self._feeder.read_offsets(), self._feeder.intakes[0].recent
             self._publisher.submit(Edition(state, recent, offsets, snapshot, self._gate.objection()))
-
-    def _await_publisher(self) -> None:
-        deadline_s = time.monotonic() + _LAST_WORDS_S
-        while not self._publisher.is_free(wait_s=0.05):
-            self._seat.confirm()
-            if time.monotonic() > deadline_s:
-                raise FtrlError(
-                    "The broker did not take the last checkpoint.\n"
-                    "Nothing is lost: the next start goes on from the one before."
-                )
-
-    def _report(self) -> None:
-        join = self._feeder.join
-        in_outage = join.review.next is Verdict.OUTAGE
-        self._learning.finish()
-        self._reporter.report(self._feeder.impressions.caught_up)
-
-        warnings = set()
-        if in_outage:
-            warnings.add(f"No click since {format_time(join.review.until_ms)}. Training waits for them.")
-        for intake, stream in zip(
-            self._intakes, (self._feeder.impressions, self._feeder.clicks), strict=True
-        ):
-            if complaint := intake.complaint():
-                # With an end to reach and nothing more to read, waiting would only hang.
-                if join.span.is_bounded and stream.caught_up and stream.reach.flow is Flow.SILENT:
-                    raise FtrlError(complaint)
-                warnings.add(complaint)
-        for warning in warnings - self._warnings:
-            log.warning(warning)
-        self._warnings = warnings

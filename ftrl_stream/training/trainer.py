@@ -43,7 +43,7 @@ class Trainer:
         name, self._cluster.stop = self._settings.model.name, stop
         if self._origin.init:
             check_settings(load_checkpoint(self._origin.init), self._settings, self._origin.init)
-        with closing(Topics(self._cluster, self._settings, joined_intakes(self._settings))) as topics:
+        with closing(Topics.open(self._cluster, self._settings, joined_intakes(self._settings))) as topics:
             prepare_topics(self._cluster, name)
             while not stop.is_set():
                 self.metrics.update(None)

@@ -8,12 +8,12 @@ timing and restarts cannot change the model.
 import numpy as np
 
 from ftrl_stream.config import Settings
+from ftrl_stream.config.units import now_ms
 from ftrl_stream.events import BEGINNING, END, Array, Reason
+from ftrl_stream.eventtime.progress import Flow
+from ftrl_stream.eventtime.rewind import Position, lead_ms
+from ftrl_stream.eventtime.watermarks import is_resting, longest_stall_ms, time_of, watermark_of
 from ftrl_stream.join.clicks import ClickTable
-from ftrl_stream.join.clock import Clock
-from ftrl_stream.join.partitions import Partition
-from ftrl_stream.join.progress import Flow
-from ftrl_stream.join.trail import lead_ms
 from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.reading.intake import Intake
 from ftrl_stream.reading.seeking import offsets_before
@@ -29,17 +29,19 @@ class Stripper:
         self._complete_from_ms = oldest_ms - settings.join.grace_ms
         # A click whose stamp is early lies that much further back in its partition.
         offsets = offsets_before(clicks, intake, oldest_ms - lead_ms(settings.join) - settings.join.ahead_ms)
-        partitions = {number: Partition(offset, Clock(), offset) for number, offset in offsets.items()}
-        self._stream = TopicStream(Reading(clicks, intake, settings.join), partitions)
+        positions = {number: Position.at(offset) for number, offset in offsets.items()}
+        self._stream = TopicStream(Reading(clicks, intake, settings.join), positions)
+        self._watermark, self._known_until_ms = self._stream.watermark, BEGINNING
 
     @property
     def labels_until_ms(self) -> int:
-        """Later impressions should wait, but not for silent clicks: the learner must count into a gap."""
-        until_ms, flow = self._stream.reach
+        """Later impressions should wait, but not for silent clicks: the learner judges their silence."""
+        until_ms, flow = self._watermark
         return until_ms - self._settings.window_ms if flow is Flow.FLOWING else END
 
     def look(self, oldest_ms: int) -> None:
-        self._stream.look(BEGINNING)
+        self._stream.look()
+        self._measure_progress()
         needed_ms = oldest_ms - self._settings.grace_ms
         if self._complete_from_ms + self._settings.window_ms // 8 <= needed_ms and oldest_ms < END:
             self._complete_from_ms = needed_ms
@@ -55,12 +57,10 @@ class Stripper:
 
     def strip(self, rows: Array) -> int:
         """Returns how many of `rows` have lost their tokens."""
-        if self._stream.reach.flow is not Flow.FLOWING:
-            return 0
         self._table.label(rows)
         times_ms = rows["time_ms"]
         is_known = (times_ms - self._settings.grace_ms >= self._complete_from_ms) & (
-            times_ms < self.labels_until_ms
+            times_ms < self._known_until_ms
         )
         unwanted = is_known & ~is_sampled(rows, self._keep) & (rows["reason"] == Reason.NONE)
         rows["token_end"] = np.where(unwanted, rows["token_start"], rows["token_end"])
@@ -68,3 +68,16 @@ class Stripper:
 
     def close(self) -> None:
         self._stream.close()
+
+    def _measure_progress(self) -> None:
+        settings, wall_ms = self._settings, now_ms()
+        times_ms = [
+            (time_of(each, settings, wall_ms), is_resting(each, settings))
+            for each in self._stream.partitions.values()
+        ]
+        self._watermark = watermark_of([time_ms for time_ms, rests in times_ms if not rests], settings)
+        self._stream.hold_back(self._watermark)
+        # A resting partition may have stalled, so nothing is proved past it while the learner would wait.
+        given_up_ms = max(times_ms)[0] - 2 * longest_stall_ms(settings)
+        awaited_ms = [time_ms for time_ms, rests in times_ms if not rests or time_ms > given_up_ms]
+        self._known_until_ms = min(awaited_ms) - settings.grace_ms - settings.window_ms

@@ -9,10 +9,14 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 
 from ftrl_stream.config import Settings
+from ftrl_stream.config.units import now_ms
 from ftrl_stream.events import BEGINNING, END, Events
+from ftrl_stream.eventtime.clock import Clock
+from ftrl_stream.eventtime.partitions import Stretch
+from ftrl_stream.eventtime.progress import Watermark
+from ftrl_stream.eventtime.rewind import Position
+from ftrl_stream.eventtime.watermarks import is_resting, time_of, watermark_of
 from ftrl_stream.formats.blocks import encode_blocks, fingerprint_of, row_bytes
-from ftrl_stream.join.clock import Clock
-from ftrl_stream.join.partitions import Partition
 from ftrl_stream.kafka.clients import Cluster
 from ftrl_stream.kafka.crew import Crew
 from ftrl_stream.kafka.log import TopicLog, look_period_s
@@ -20,7 +24,7 @@ from ftrl_stream.kafka.membership import Deposed
 from ftrl_stream.logs import log
 from ftrl_stream.monitoring.worker_metrics import WorkerMetrics
 from ftrl_stream.reading.intake import joined_intakes
-from ftrl_stream.reading.topic_stream import Reading, Stretch, TopicStream
+from ftrl_stream.reading.topic_stream import Reading, TopicStream
 from ftrl_stream.workers.stripping import Stripper
 
 _COMMIT_EVERY_S = 0.25
@@ -53,7 +57,7 @@ class _Share(TopicStream):
     """Some partitions of the impressions. What is read waits in a queue for each."""
 
     def __init__(self, reading: Reading, offsets: dict[int, int]) -> None:
-        super().__init__(reading, {number: Partition(at, Clock(), at) for number, at in offsets.items()})
+        super().__init__(reading, {number: Position.at(at) for number, at in offsets.items()})
         self.queues: dict[int, deque[Stretch]] = {number: deque() for number in offsets}
 
     @property
@@ -62,11 +66,19 @@ class _Share(TopicStream):
         waiting_ms = [
             queue[0].readings_ms[0] for queue in self.queues.values() if queue and len(queue[0].offsets)
         ]
-        return int(min(self.reach.until_ms, min(waiting_ms, default=END + self._grace_ms) - self._grace_ms))
+        grace_ms = self._settings.grace_ms
+        return int(min(self.watermark.until_ms, min(waiting_ms, default=END + grace_ms) - grace_ms))
 
     @property
-    def _grace_ms(self) -> int:
-        return self._reading.settings.grace_ms
+    def watermark(self) -> Watermark:
+        """No label depends on it, so a partition with no clock and no more records does not hold it back."""
+        settings, wall_ms = self._settings, now_ms()
+        times_ms = [
+            time_of(each, settings, wall_ms)
+            for each in self.partitions.values()
+            if not (is_resting(each, settings) or (each.at_end and each.clock.now_ms == BEGINNING))
+        ]
+        return watermark_of(times_ms, settings)
 
     def take(self, number: int, until_ms: int) -> list[Stretch]:
         """The records of a partition up to where its clock passed `until_ms`."""
@@ -87,12 +99,6 @@ class _Share(TopicStream):
                 )
             break
         return taken
-
-    def _holds_time_back(self, number: int) -> bool:
-        """Not so a partition that has given no time yet and has no more: a worker decides nothing by it."""
-        partition = self._partitions[number]
-        is_blank = partition.at_end and partition.clock.now_ms == BEGINNING
-        return not is_blank and super()._holds_time_back(number)
 
     def _add_partition(self, number: int) -> None:
         """The group hands out added partitions."""
@@ -147,7 +153,8 @@ class _Shift:
     def _step(self) -> int:
         """Read the stream that holds the work back. Returns the time up to which impressions can go."""
         share, oldest_ms = self._share, self._share.oldest_ms
-        share.look(BEGINNING)
+        share.look()
+        share.hold_back(share.watermark)
         if self._settings.model.keep_negatives == 1:
             share.read(wait=True)
             return END
@@ -158,7 +165,7 @@ class _Shift:
             self._stripper = Stripper(self._settings, self._clicks, self._intakes[1], oldest_ms)
         self._stripper.look(oldest_ms)
         is_waiting = any(share.queues.values())
-        if share.reach.until_ms <= self._stripper.labels_until_ms or not is_waiting:
+        if share.watermark.until_ms <= self._stripper.labels_until_ms or not is_waiting:
             share.read(wait=True)
         else:
             self._stripper.read()

@@ -180,6 +180,30 @@ def test_disorder_beyond_the_grace_is_named(check):
     assert 30_000 <= parse_duration(checked.changes["join"]["grace"]) <= 120_000
 
 
+@pytest.mark.parametrize(("later_s", "is_dropped"), [(590, True), (900, False)])
+def test_repeats_are_said_to_be_dropped_only_if_they_are(check, later_s, is_dropped):
+    again = edited(IMPRESSIONS[::10], timestamp=lambda event: event["timestamp"] + 1000 * later_s)
+    checked = check(sorted(IMPRESSIONS + again, key=lambda event: event["timestamp"]))
+    assert ("dropped as duplicate" in checked.output) == is_dropped
+    assert ("learned twice" in checked.output) != is_dropped
+    assert is_dropped or parse_duration(checked.changes["join"]["lateness"]) >= 1000 * later_s
+
+
+def test_a_burst_of_fast_stamps_is_named_and_asks_for_no_longer_grace(check):
+    impressions, clicks = traffic(0, 3000, every_ms=100)
+    clicks[200:240] = edited(clicks[200:240], timestamp=lambda event: event["timestamp"] + 3_000_000)
+    checked = check(impressions, clicks)
+    assert "stamped far ahead" in checked.says("note")
+    assert "Disorder" not in checked.says("warning") and "grace" not in checked.toml
+
+
+@pytest.mark.parametrize(("one_in", "level"), [(3, "warning"), (1, "problem")])
+def test_the_cause_of_misses_is_named(check, one_in, level):
+    shouted = edited(CLICKS, impression_id=lambda event: event["impression_id"].upper())
+    clicks = [(event, shouted[index])[index % one_in == 0] for index, event in enumerate(CLICKS)]
+    assert "letter case" in check(clicks=clicks).says(level)
+
+
 def test_a_retention_shorter_than_the_window_is_named(check):
     assert "is too short: 5m" in check(IMPRESSIONS, config={"retention.ms": 300_000}).says("problem")
 

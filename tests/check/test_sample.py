@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ftrl_stream.check import sampling
 from ftrl_stream.check.advice import Advice
 from ftrl_stream.check.names import check_names
 from ftrl_stream.config import parse_settings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Messages, Texts
 from ftrl_stream.kafka.reader import Records
+from ftrl_stream.reading import sampling
 
 
 class SlowTopic:

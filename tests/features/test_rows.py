@@ -46,6 +46,18 @@ def test_an_id_is_one_whatever_its_json_type():
     assert scan([event(impression_id=each) for each in ids]).id_parts() == [[text] for text in texts]
 
 
+def test_a_uuid_is_one_id_in_either_letter_case_and_no_other_id_is():
+    uuid = "3F2504E0-4f89-11D3-9A0C-0305E82C33AB"
+    near_misses = [uuid[:at] + other + uuid[at + 1 :] for at in range(36) for other in "G@/:`g"]
+    near_misses += [uuid.replace("-", "0", 1), "-" + uuid[1:], uuid + "A", uuid[1:], "ABCDEF"]
+    ids = scan([event(impression_id=each) for each in (uuid, uuid.upper(), *near_misses)]).id_parts()
+    assert ids == [[each] for each in (uuid.lower(), uuid.lower(), *near_misses)]
+    parts = scan([event(a="B", b=uuid)], id_field=["a", "b"])
+    assert parts.id_parts() == [["B", uuid.lower()]]
+    assert set(hashed(f"b={uuid}")) < set(tokens_by_row(parts)[0])
+    assert scan([event()], keys=[uuid.encode()], id_field="kafka:key").id_parts() == [[uuid.lower()]]
+
+
 @pytest.mark.parametrize("value", [None, "", [], [1], {"a": 1}])
 def test_an_empty_value_or_a_container_is_no_id(value):
     assert reasons(scan([event(impression_id=value)])) == ["no_id"]

@@ -40,7 +40,7 @@ def test_blocks_cover_their_span_and_give_the_events_back(count, with_values):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(msgspec.msgpack.encode({"format": 2}), "format 2"), (b"{}", "no block")]
+    ("data", "cause"), [(msgspec.msgpack.encode({"format": 3}), "format 3"), (b"{}", "no block")]
 )
 def test_what_is_no_block_of_ours_is_refused_by_name(data, cause):
     with pytest.raises(FtrlError, match=cause):

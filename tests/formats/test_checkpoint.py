@@ -1,14 +1,22 @@
 """Checkpoints outlive the release, and the spelling of the settings, that wrote them."""
 
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 
 from ftrl_stream.config import Settings, parse_settings
-from ftrl_stream.errors import FtrlError
+from ftrl_stream.errors import CorruptError, FtrlError
 from ftrl_stream.events import Messages, Texts
 from ftrl_stream.features.scanner import Scanner
-from ftrl_stream.formats.checkpoint import CHECKPOINT, Place, decode_checkpoint, load_checkpoint
+from ftrl_stream.formats.checkpoint import (
+    CHECKPOINT,
+    Place,
+    decode_checkpoint,
+    encode_checkpoint,
+    load_checkpoint,
+)
 from ftrl_stream.join.core import Join, Span
 from ftrl_stream.reading.resuming import check_settings
 from ftrl_stream.training.learner import Learner
@@ -16,6 +24,7 @@ from tests.kafka.outside_reader import open_envelope
 from tests.world import World, impression, traffic
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1.checkpoint"
+END_MS = 145_000
 
 
 def world_of_the_fixture():
@@ -34,18 +43,76 @@ def test_training_goes_on_from_a_checkpoint_of_format_1():
     checkpoint = load_checkpoint(FORMAT_1)
     assert checkpoint.model.digest() == "244df16ca6de72962461c81853ec865878d0ecd8a4150b2340015fc0034160f5"
     unbroken, resumed = world_of_the_fixture(), world_of_the_fixture()
-    resumed.saved = FORMAT_1.read_bytes(), 0
-    expected, summary = unbroken.finish(ended=True), resumed.finish(ended=True)
+    resumed.saved = FORMAT_1.read_bytes()
+    expected, summary = unbroken.finish(ended=True, until_ms=END_MS), resumed.finish(until_ms=END_MS)
     assert resumed.labels == unbroken.labels[checkpoint.quality.examples :]
     # The fixture may come from a CPU that rounds `exp` another way.
     assert resumed.probabilities == pytest.approx(unbroken.probabilities[checkpoint.quality.examples :])
     assert (summary.examples, summary.dropped) == (expected.examples, expected.dropped)
     assert resumed.join.measure_late_share() == unbroken.join.measure_late_share() > 0
+    assert checkpoint.late_share == open_envelope(FORMAT_1.read_bytes(), b"CKPT")["late_share"] > 0
 
 
 def test_a_newer_checkpoint_is_refused_by_its_format():
-    with pytest.raises(FtrlError, match="format 2"):
-        decode_checkpoint(CHECKPOINT._replace(format=2).pack({}))
+    with pytest.raises(FtrlError, match="format 3"):
+        decode_checkpoint(CHECKPOINT._replace(format=3).pack({}))
+
+
+def content_of(data):
+    return CHECKPOINT._replace(format=data[8]).unpack(data, dict)
+
+
+def stored_places(content, path=()):
+    """The path of every field but the settings, and of every array."""
+    if isinstance(content, dict):
+        for key, value in content.items():
+            is_stream_settings = path == ("place",) and key in ("impressions", "clicks")
+            if key not in ("spec", "settings", "dropped", "counts", "field_means") and not is_stream_settings:
+                yield from [(*path, key)] * isinstance(key, str)
+                yield from stored_places(value, (*path, key))
+    elif isinstance(content, list) and content and isinstance(content[0], dict):
+        yield from stored_places(content[0], (*path, 0))
+
+
+@pytest.fixture(scope="module")
+def in_mid_traffic():
+    world = world_of_the_fixture()
+    world.finish(until_ms=50_000)
+    return world.saved
+
+
+def test_a_checkpoint_comes_back_as_it_was_written(in_mid_traffic):
+    assert encode_checkpoint(decode_checkpoint(in_mid_traffic)) == in_mid_traffic
+
+
+def test_a_field_that_is_renamed_or_an_array_that_is_cut_or_retyped_is_refused(in_mid_traffic):
+    paths, refused_cuts = list(stored_places(content_of(in_mid_traffic))), []
+    assert ("place", "join", "click_table", "turn_ms") in paths
+    for *parents, name in paths:
+        content = content_of(in_mid_traffic)
+        holder = reduce(getitem, parents, content)
+        value = holder["renamed"] = holder.pop(name)
+        with pytest.raises(CorruptError):
+            decode_checkpoint(CHECKPOINT.pack(content))
+        del holder["renamed"]
+        if isinstance(value, list) and value and isinstance(value[-1], bytes) and value[1]:
+            holder[name] = ["<f4" if value[0] != "<f4" else "<i4", value[1][: len(value[1]) // 4 * 4]]
+            with pytest.raises(CorruptError):
+                decode_checkpoint(CHECKPOINT.pack(content))
+            holder[name] = [value[0], value[1][: -int(value[0][2])]]
+            try:
+                decode_checkpoint(CHECKPOINT.pack(content))
+                assert name == "due_ms"  # the one array that may have any length
+            except CorruptError:
+                refused_cuts.append(name)
+    assert {"z", "histogram", "counted", "lot", "stamps_ms"} <= set(refused_cuts)
+
+
+def test_a_checkpoint_of_format_1_that_lacks_a_part_is_refused():
+    content = content_of(FORMAT_1.read_bytes())
+    del content["place"]["join"]["click_table"]
+    with pytest.raises(CorruptError, match="click_table"):
+        decode_checkpoint(CHECKPOINT._replace(format=1).pack(content))
 
 
 def checkpoint_with(settings):
@@ -56,7 +123,7 @@ def checkpoint_with(settings):
 
 def test_a_checkpoint_from_before_a_setting_existed_opens_with_its_default():
     settings = Settings()
-    content = open_envelope(CHECKPOINT.pack(checkpoint_with(settings)), b"CKPT")
+    content = content_of(encode_checkpoint(checkpoint_with(settings)))
     content["settings"] = content["spec"]["features"] = content["place"]["settings"] = {}
     content["place"] |= {name: {"topic": name} for name in ("impressions", "clicks")}
     opened = decode_checkpoint(CHECKPOINT.pack(content))
@@ -71,7 +138,7 @@ def test_the_order_of_kinds_changes_no_token_and_refuses_no_checkpoint(fields):
         parse_settings({"features": {"bits": 8, "fields": each}})
         for each in (fields, dict(reversed(fields.items())))
     )
-    check_settings(decode_checkpoint(CHECKPOINT.pack(checkpoint_with(before))), now)
+    check_settings(decode_checkpoint(encode_checkpoint(checkpoint_with(before))), now)
     event = Messages(Texts.of([b'{"ab": 12, "ac": 12}']))
     first, second = (Scanner(each.feature_spec()).scan(event).hashes.tolist() for each in (before, now))
     assert first == second

@@ -193,7 +193,7 @@ def test_a_stray_time_does_not_bring_a_shuffled_file_into_memory_at_once(tmp_pat
         (tmp_path / str(part)).write_bytes(as_json(impressions[part::8]))
     stream = SortedStream(scan_files(find_files(str(tmp_path)), joined_intakes(parse_settings({}))[0]))
     held = 0
-    while stream.reach[0] < T0 + 10_000:
+    while stream.watermark.until_ms < T0 + 10_000:
         held += len(stream.read(wait=False)[0])
     assert 0 < held < 10_000
 

@@ -1,33 +1,66 @@
 import numpy as np
 import pytest
 
-from ftrl_stream.events import ROW
+from ftrl_stream.events import BEGINNING, ROW, Reason
 from ftrl_stream.join.duplicates import RecentIds
 
 
+def recent_ids(lateness_ms, most_bytes=2**27, frontier_ms=BEGINNING):
+    return RecentIds(lateness_ms, most_bytes, frontier_ms, forgotten_ms=BEGINNING)
+
+
+def rows_of(names, turn_ms, time_ms=None):
+    rows = np.zeros(len(names), ROW)
+    rows["id_hash"], rows["turn_ms"], rows["time_ms"] = (
+        names,
+        turn_ms,
+        turn_ms if time_ms is None else time_ms,
+    )
+    return rows
+
+
+def reasons(recent, rows):
+    recent.drop_duplicates(rows)
+    return rows["reason"].tolist()
+
+
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("low_bits", [0xFFFFFFFF, 0xF8000000], ids=["spread", "crowded"])
-def test_ids_are_remembered_for_one_lateness_while_the_table_grows_and_shrinks(seed, low_bits):
-    rng, recent, learned_ms = np.random.default_rng(seed), RecentIds(lateness_ms=10), {}
-    names = rng.integers(0, 2**64, 30_000, np.uint64) & np.uint64(0xFFFFFFFF00000000 | low_bits)
+@pytest.mark.parametrize("mask", [2**64 - 1, 0xFFFFFFF800000000], ids=["spread", "crowded"])
+def test_ids_are_remembered_for_one_lateness_while_the_table_grows_and_shrinks(seed, mask):
+    rng, recent, seen_ms, sizes = np.random.default_rng(seed), recent_ids(10), {}, []
+    names = rng.integers(0, 2**64, 30_000, np.uint64) & np.uint64(mask)
     for now_ms, count in enumerate([500] * 150 + [30] * 600):
-        rows = np.zeros(count, ROW)
-        rows["id_hash"], rows["turn_ms"] = rng.choice(names, count), now_ms
-        recent.drop_duplicates(rows, frontier_ms=now_ms)
-        for name, reason in rows[["id_hash", "reason"]].tolist():
-            assert bool(reason) == (now_ms - learned_ms.get(name, -99) <= 10)
-            if not reason:
-                learned_ms[name] = now_ms
+        rows = rows_of(rng.choice(names, count), now_ms)
+        for name, reason in zip(rows["id_hash"].tolist(), reasons(recent, rows), strict=True):
+            assert bool(reason) == (now_ms - seen_ms.get(name, -99) <= 10)
+            seen_ms[name] = now_ms
+        sizes.append(recent.size_bytes)
+    assert sizes[20] == sizes[149] > sizes[-1]
 
 
-def test_steady_traffic_takes_no_new_memory_and_repeats_take_none():
-    rng, recent, tables = np.random.default_rng(0), RecentIds(lateness_ms=10), []
-    for now_ms in range(200):
-        rows = np.zeros(2000, ROW)
-        rows["id_hash"], rows["turn_ms"] = rng.integers(0, 2**64, 2000, np.uint64), now_ms
-        if now_ms >= 100:
-            rows["id_hash"] = 7
-        recent.drop_duplicates(rows, frontier_ms=now_ms)
-        tables.append(recent._learned_ms.buckets.words)
-    assert tables[20] is tables[99]
-    assert tables[-1].nbytes < tables[99].nbytes / 3
+@pytest.mark.parametrize("first_ms", [0, 4321, 9999])
+@pytest.mark.parametrize(("later_ms", "reason"), [(640_000, Reason.DUPLICATE), (650_000, Reason.NONE)])
+def test_an_id_is_forgotten_within_a_64th_after_the_lateness(first_ms, later_ms, reason):
+    assert reasons(recent_ids(640_000), rows_of([7 << 8] * 2, [first_ms, first_ms + later_ms])) == [0, reason]
+
+
+def test_ids_that_are_recalled_in_any_order_lapse_as_if_they_had_never_been_away():
+    rng = np.random.default_rng(0)
+    rows = rows_of(
+        rng.integers(0, 3000, 20_000).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15), np.arange(20_000)
+    )
+    expected, resumed = reasons(recent_ids(1000), rows.copy()), recent_ids(1000, frontier_ms=10_000)
+    resumed.recall(rng.permutation(rows[resumed.needed_from_ms(10_000) : 10_000]))
+    assert reasons(resumed, rows[10_000:]) == expected[10_000:]
+    assert 2000 < np.count_nonzero(expected) < 10_000
+
+
+def test_a_full_table_forgets_the_oldest_ids_and_refuses_stragglers_from_their_time():
+    recent, names = (
+        recent_ids(64_000, most_bytes=2**17),
+        np.random.default_rng(0).integers(0, 2**64, 30_002, np.uint64),
+    )
+    assert not any(reasons(recent, rows_of(names[:30_000], np.arange(30_000))))
+    assert recent.size_bytes == 2**17
+    again = rows_of([names[100], names[25_000], *names[-2:]], 30_000, time_ms=[100, 25_000, 100, 25_000])
+    assert reasons(recent, again) == [Reason.OVERFLOW, Reason.DUPLICATE, Reason.OVERFLOW, Reason.NONE]

@@ -1,133 +1,167 @@
-"""The click-outage guard. Impressions come every 10 ms, and the delays of clicks fill the window."""
+"""The outage guard, against the truth. Settings are the defaults."""
 
+import numpy as np
 import pytest
 
-from tests.world import T0, World, click, replayed, traffic
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import Events
+from ftrl_stream.eventtime.progress import ENDED, Flow, Progress, Watermark
+from ftrl_stream.join import outages
+from ftrl_stream.join.core import Join, Span
+from tests.untidy import HOUR, MINUTE, SECOND, Traffic
 
-SETTINGS = {"window": "10s", "grace": "1s", "lateness": "5s", "idle": "3s"}
-START_MS, END_MS = 100_000, 200_000
-IMPRESSIONS, CLICKS = traffic(1, 32_000, delay_ms=10_000)
-
-
-def between(events, start_ms, end_ms):
-    return [event for event in events if start_ms <= event["timestamp"] - T0 < end_ms]
-
-
-def without(start_ms, end_ms):
-    return between(CLICKS, 0, start_ms) + between(CLICKS, end_ms, 10**9)
+START = 20 * MINUTE
+# Click rates, and impressions a second that give an hour enough clicks.
+RATES = [(0.0001, 2000), (0.001, 200), (0.01, 100), (0.1, 20), (0.5, 10), (0.5, 100)]
 
 
-def live(clicks, seed=0):
-    world = World(seed, partitions=(2, 3), batch=1000, tick_s=0.5, **SETTINGS)
-    world.impressions.write_live(IMPRESSIONS)
-    world.clicks.write_live(clicks)
-    return world
+def joined(traffic, batch=50_000, **settings):
+    """Through the join alone, which is quick enough for the rarest clicks. Each impression's label, or -1."""
+    join, labels = Join(JoinSettings(**settings), Span()), np.full(len(traffic.shown), -1)
+
+    def events_of(records):
+        events = Events.blank(len(records))
+        events.rows["time_ms"] = events.rows["turn_ms"] = records["stamp"]
+        events.rows["id_hash"] = records["name"].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        events.rows["message"] = records["name"]
+        return events
+
+    join.add_clicks(events_of(traffic.clicks))
+    for start in range(0, len(labels), batch):
+        join.add_impressions(events_of(traffic.impressions[start : start + batch]))
+        is_last = start + batch >= len(labels)
+        watermark = ENDED if is_last else Watermark(int(traffic.shown[start + batch]), Flow.FLOWING)
+        for examples in join.release(Progress(watermark, ENDED)):
+            labels[examples.rows["message"]] = examples.rows["label"]
+    return labels
 
 
-def calibration_after(world, start_ms):
-    """Over the 10,000 impressions stamped from `start_ms` on."""
-    names = {event["impression_id"] for event in between(IMPRESSIONS, start_ms, start_ms + 100_000)}
-    pairs = [
-        (label, p)
-        for (name, label), p in zip(world.labels, world.probabilities, strict=True)
-        if name in names
-    ]
-    assert len(pairs) > 9900
-    return sum(p for _, p in pairs) / sum(label for label, _ in pairs)
+def flipped(traffic, labels):
+    return int((traffic.clicked & (labels == 0)).sum())
 
 
-@pytest.fixture(scope="module")
-def whole():
-    return replayed(IMPRESSIONS, CLICKS, 310_000, **SETTINGS)
+def lost(labels):
+    return float((labels < 0).mean())
 
 
-@pytest.mark.parametrize("start_ms", [0, START_MS])
-def test_a_backlog_of_clicks_loses_nothing(whole, start_ms):
-    world = live(between(CLICKS, 0, start_ms))
-    world.start(until_ms=310_000).run(END_MS / 1000)
-    assert world.join.pending_impressions < 2000
-    # The backlog reaches one partition two seconds before the others.
-    backlog = between(CLICKS, start_ms, END_MS + 2000)
-    world.clicks.write(backlog[0::2], partition=0, at_s=world.now_s + 0.1)
-    world.clicks.write(backlog[1::2], partition=1, at_s=world.now_s + 2)
-    for event in between(CLICKS, END_MS + 2000, 10**9):
-        world.clicks.write([event], at_s=max((event["timestamp"] - T0) / 1000, world.now_s + 2))
-    world.run(1000)
-    assert world.learner.summary(world.join.dropped()) == whole[1]
+def with_stamps(traffic, restamp):
+    traffic.clicks["stamp"] = traffic.clicks["sent"] = restamp(traffic.clicks["stamp"])
+    return traffic
 
 
-@pytest.mark.parametrize("start_ms", [0, START_MS])
-def test_lost_clicks_leave_the_model_calibrated(whole, start_ms):
-    world, summary = replayed(IMPRESSIONS, without(start_ms, END_MS), 310_000, **SETTINGS)
-    assert calibration_after(world, END_MS) == pytest.approx(calibration_after(whole[0], END_MS), rel=0.1)
-    expected = len(between(IMPRESSIONS, start_ms - 10_000, END_MS))
-    assert summary.dropped["impressions"]["click_outage"] == pytest.approx(expected, abs=50)
-    world.assert_books_balance()
+def forwarded(stamps):
+    return -(-stamps // (10 * SECOND)) * 10 * SECOND
 
 
-@pytest.mark.parametrize("start_ms", [0, START_MS])
-def test_an_outage_is_the_same_live_and_across_crashes(start_ms):
-    clicks = without(start_ms, END_MS)
-    assert (
-        live(clicks).finish(0.02, until_ms=310_000) == replayed(IMPRESSIONS, clicks, 310_000, **SETTINGS)[1]
-    )
+def paused(length):
+    return lambda stamps: np.where((stamps > START) & (stamps < START + length), START + length, stamps)
 
 
-def test_clicks_that_never_resume_leave_the_model_of_one_window_before():
-    clicks = between(CLICKS, 0, START_MS)
-    before = replayed(IMPRESSIONS, CLICKS, clicks[-1]["timestamp"] - T0 - 10_000, **SETTINGS)[1]
-    assert replayed(IMPRESSIONS, clicks, **SETTINGS)[1].digest == before.digest
-    assert live(clicks).start().run(500).learner.model.digest() == before.digest
+@pytest.mark.parametrize(("rate", "per_s"), RATES)
+@pytest.mark.parametrize("start", [0, START], ids=["at the start", "later"])
+def test_an_outage_in_which_200_clicks_were_to_be_expected_is_not_learned(rate, per_s, start):
+    length = round(200 / (rate * per_s) * SECOND)
+    traffic = Traffic(60, per_s, rate, mean_delay=min(15 * SECOND, length / 4))
+    missing = traffic.lose_clicks(start, start + length)
+    labels = joined(traffic)
+    assert flipped(traffic, labels) <= 0.1 * missing
+    assert lost(labels) < 2.2 * length / HOUR
 
 
-def test_a_stretch_whose_clicks_match_nothing_is_not_learned():
-    lost = {event["impression_id"] for event in between(IMPRESSIONS, START_MS, END_MS)}
-    clicks = [event | {"impression_id": "x"} if event["impression_id"] in lost else event for event in CLICKS]
-    world, summary = replayed(IMPRESSIONS, clicks, 310_000, **SETTINGS)
-    assert not lost & {name for name, _ in world.labels}
-    assert summary.dropped["impressions"]["click_outage"] < len(lost) + 50
-    assert live(clicks).finish(0.02, until_ms=310_000) == summary
+@pytest.mark.parametrize(("rate", "per_s"), RATES)
+@pytest.mark.parametrize("fault", ["lost", "renamed in the clicks", "renamed in the impressions"])
+def test_a_long_outage_is_not_learned_whether_clicks_stop_or_stop_matching(rate, per_s, fault):
+    traffic, end = Traffic(60, per_s, rate), START + 25 * MINUTE
+    times = traffic.shown[traffic.clicks["name"]] if "impressions" in fault else traffic.clicks["stamp"]
+    within = (times >= START) & (times < end)
+    traffic.clicks["name"][within] += 10**8
+    traffic.clicks = traffic.clicks[~within] if fault == "lost" else traffic.clicks
+    labels = joined(traffic)
+    assert flipped(traffic, labels) <= 0.01 * within.sum() + 2
+    assert lost(labels) < 27 / 60
 
 
-def test_a_real_tenfold_drop_in_the_click_rate_is_learned():
-    clicks = between(CLICKS, 0, START_MS) + between(CLICKS, START_MS, 10**9)[::10]
-    assert replayed(IMPRESSIONS, clicks, **SETTINGS)[1].examples == len(IMPRESSIONS)
+def test_a_gap_in_which_a_hundred_clicks_were_to_be_expected_is_learned():
+    traffic = Traffic(rate=0.1, mean_delay=SECOND)
+    traffic.lose_clicks(START, START + 50 * SECOND)
+    assert lost(joined(traffic)) == 0
 
 
-def test_thin_traffic_is_no_outage():
-    night = [
-        event | {"timestamp": T0 + 400_000 + index * 60_000} for index, event in enumerate(IMPRESSIONS[:300])
-    ]
-    clicks = CLICKS + [click(event["impression_id"], event["timestamp"] - T0 + 5) for event in night[::40]]
-    assert replayed(IMPRESSIONS + night, clicks, **SETTINGS)[1].examples == len(IMPRESSIONS) + len(night)
+@pytest.mark.parametrize(("rate", "per_s"), RATES)
+@pytest.mark.parametrize("restamp", [lambda stamps: stamps, forwarded], ids=["plain", "forwarded"])
+def test_a_real_tenfold_drop_in_the_click_rate_is_learned(rate, per_s, restamp):
+    traffic = with_stamps(Traffic(60, per_s, rate), restamp)
+    is_kept = (traffic.shown[traffic.clicks["name"]] < START) | (traffic.clicks["luck"] % 10 == 0)
+    traffic.clicks = traffic.clicks[is_kept]
+    assert lost(joined(traffic)) == 0
 
 
-def test_clicks_stamped_in_whole_seconds_are_no_outage():
-    impressions, clicks = traffic(0, 20_000, every_ms=1, rate=0.4)
-    clicks = [event | {"timestamp": event["timestamp"] // 1000 * 1000} for event in clicks]
-    assert replayed(impressions, clicks, **SETTINGS)[1].examples == len(impressions)
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "restamp",
+    [forwarded, paused(12 * SECOND), paused(4 * MINUTE), lambda stamps: stamps // SECOND * SECOND],
+    ids=["forwarded", "short pause", "long pause", "whole seconds"],
+)
+def test_clicks_that_bunch_up_are_no_outage(restamp, seed):
+    traffic = with_stamps(Traffic(30, 500, 0.05, seed=seed), restamp)
+    labels = joined(traffic)
+    assert (lost(labels), flipped(traffic, labels)) == (0, 0)
 
 
-def test_with_fewer_than_200_clicks_there_is_no_outage():
-    assert replayed(IMPRESSIONS, CLICKS[:199], **SETTINGS)[1].examples == len(IMPRESSIONS)
-    assert live(CLICKS[-199:]).finish(until_ms=320_000).examples == len(IMPRESSIONS)
+@pytest.mark.parametrize("bots", ["one impression", "unknown impressions"])
+def test_a_flood_of_bot_clicks_and_its_end_are_no_outage(bots):
+    traffic = Traffic(60, 200, 0.001)
+    for at in range(15 * MINUTE, HOUR, 10 * MINUTE):
+        traffic.add_strangers("clicks", 20_000, at, at + np.arange(20_000) // 20)
+        if bots == "one impression":
+            traffic.clicks["name"][-20_000:] = traffic.shown.searchsorted(at - SECOND)
+    assert lost(joined(traffic)) == 0
 
 
-def test_one_stray_match_does_not_let_the_rest_of_a_stretch_through():
-    lost = {event["impression_id"] for event in between(IMPRESSIONS, START_MS, END_MS)}
-    stray = between(CLICKS, 165_000, END_MS)[0]["impression_id"]
-    clicks = [
-        event | {"impression_id": "x"} if event["impression_id"] in lost - {stray} else event
-        for event in CLICKS
-    ]
-    world, summary = replayed(IMPRESSIONS, clicks, 310_000, **SETTINGS)
-    assert lost & {name for name, _ in world.labels} == {stray}
-    assert live(clicks).finish(0.02, until_ms=310_000) == summary
+def test_one_stray_match_does_not_let_the_rest_of_an_outage_through():
+    traffic = Traffic()
+    stray = traffic.clicks[traffic.clicks["stamp"] > START + 5 * MINUTE][:1]
+    missing = traffic.lose_clicks(START, START + 10 * MINUTE)
+    traffic.add("clicks", stray)
+    assert flipped(traffic, joined(traffic)) < 0.03 * missing
 
 
-def test_counting_ahead_of_sparse_clicks_forgets_what_is_past():
-    impressions, clicks = traffic(0, 4000, every_ms=250, rate=0.1)
-    world = World(window="60s", grace="1s", idle="2s", spare=5, tick_s=1)
-    world.impressions.write_live(impressions)
-    world.clicks.write_live(clicks)
-    assert len(world.start().run(990).feeder._scout.census.seconds) < 700
+def test_nights_and_thin_traffic_are_no_outage():
+    assert lost(joined(Traffic(night_at=START))) == lost(joined(Traffic(600, per_s=0.05))) == 0
+
+
+def test_the_guard_can_be_turned_off():
+    traffic = Traffic()
+    missing = traffic.lose_clicks(START, START + 10 * MINUTE)
+    labels = joined(traffic, outage_guard=False)
+    assert (lost(labels), flipped(traffic, labels)) == (0, missing)
+
+
+@pytest.mark.parametrize("start", [0, START])
+def test_an_outage_is_the_same_in_any_batches_live_and_across_crashes(start):
+    traffic = Traffic()
+    traffic.lose_clicks(start, start + 6 * MINUTE)
+    assert joined(traffic, batch=97).tolist() == joined(traffic).tolist()
+    expected = traffic.replay(traffic.end).summary()
+    assert expected.dropped["impressions"]["click_outage"] > 6 * 60 * 20 * 0.95
+    assert traffic.train(crashes=0.02).summary() == expected
+
+
+@pytest.mark.parametrize("tick_s", [0.5, 100], ids=["quickly", "slowly"])
+def test_a_trainer_on_complete_topics_gives_the_replay_however_slowly_it_runs(tick_s, few_spare):
+    traffic = Traffic(40, rate=0.02)
+    traffic.clicks["name"][traffic.clicks["stamp"] > 15 * MINUTE] += 10**8
+    world = traffic.world(live=False)
+    world.batch, world.tick_s = 300, tick_s
+    summary = world.finish(until_ms=29 * MINUTE)
+    assert summary == traffic.replay(29 * MINUTE).summary()
+    assert summary.examples < 15 * 60 * 20
+
+
+@pytest.mark.parametrize(("held_clicks", "is_dropped"), [(20, False), (40, True)])
+def test_a_guard_that_can_hold_no_more_decides_by_what_it_has(held_clicks, is_dropped, monkeypatch):
+    monkeypatch.setattr(outages, "HELD_BYTES", held_clicks * 100 * Events.blank(1).own_bytes)
+    traffic = Traffic(rate=0.01, mean_delay=SECOND)
+    traffic.lose_clicks(START, START + 8 * MINUTE)
+    labels = joined(traffic)
+    assert (labels[traffic.shown.searchsorted(START + 30 * SECOND)] < 0) == is_dropped

@@ -4,16 +4,19 @@ import json
 import math
 import random
 
+import numpy as np
 import pytest
 
 from ftrl_stream import Model
 from ftrl_stream.config import parse_settings
 from ftrl_stream.errors import SettingsError
-from ftrl_stream.formats.checkpoint import save_checkpoint
+from ftrl_stream.formats.checkpoint import decode_checkpoint, save_checkpoint
 from ftrl_stream.formats.snapshot import decode_snapshot, encode_snapshot
 from ftrl_stream.join import late_clicks
 from ftrl_stream.serving.scorer import Scorer
+from tests.eventtime.faults import late_clicks as late_clicks_of
 from tests.training.test_simulation import unruly, world_of
+from tests.untidy import MINUTE, SITES, Traffic
 from tests.world import World, click, impression, replayed, traffic
 
 JOIN = {"window": "7s", "grace": "1s", "lateness": "2s", "horizon": "12s"}
@@ -25,7 +28,7 @@ def by_time(events):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    limits = {"SLAB_IMPRESSIONS": 12, "PAST_CLICKS": 15, "FEWEST_POSITIVES": 2, "_UNSETTLED_RECORDS": 100}
+    limits = {"SLAB_IMPRESSIONS": 12, "PAST_CLICKS": 15, "FEWEST_POSITIVES": 2, "_UNSETTLED_CLICKS": 20}
     for name, limit in limits.items():
         monkeypatch.setattr(late_clicks, name, limit)
 
@@ -35,13 +38,11 @@ def corrected():
     """Delays are even over ten seconds, so the window misses 30% of the clicks. A fifth more are orphans."""
     impressions, clicks = traffic(0, 30_000, rate=0.3, delay_ms=10_000)
     orphans = [click(f"orphan{index}", index * 130) for index in range(len(clicks) // 4)]
-    world = World(batch=2000, model={"correct_late_clicks": True}, **JOIN)
+    world = World(batch=2000, **JOIN)
     world.impressions.write(impressions)
     world.clicks.write(by_time(clicks + orphans))
     world.finish(ended=True, until_ms=280_000)
-    return world.learner.checkpoint(world.feeder.place(world.settings)), [
-        json.dumps(each).encode() for each in impressions
-    ]
+    return decode_checkpoint(world.saved), [json.dumps(each).encode() for each in impressions]
 
 
 def test_corrected_probabilities_have_the_true_rate_whatever_the_orphans(corrected):
@@ -69,11 +70,10 @@ def test_a_corrected_probability_stays_below_one(corrected):
 
 def test_measuring_alone_changes_neither_the_model_nor_what_is_served():
     events = traffic(0, 3000, rate=0.3, delay_ms=10_000)
-    world, summary = replayed(*events, **JOIN)
-    checkpoint = world.learner.checkpoint(world.feeder.place(world.settings))
+    world, summary = replayed(*events, model={"correct_late_clicks": False}, **JOIN)
     assert summary == replayed(*events, **JOIN | {"horizon": "0"})[1]
-    assert checkpoint.late_share > 0.2
-    assert checkpoint.snapshot().late_share == 0
+    assert world.join.late_clicks.share > 0.2
+    assert world.published[-1][1].late_share == 0
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,9 @@ def test_an_impression_is_missed_if_its_first_click_is_after_the_window_and_with
     clicks = [
         click(name, name * 10 + delay) for name in range(600) for delay in (delays_ms if name % 2 else [5])
     ]
-    assert replayed(impressions, by_time(clicks), **JOIN)[0].join.measure_late_share() == pytest.approx(share)
+    assert replayed(impressions, by_time(clicks), **JOIN)[0].join.measure_late_share() == pytest.approx(
+        share, abs=0.002
+    )
 
 
 def test_the_share_is_right_before_a_horizon_has_passed_and_unknown_at_the_very_start():
@@ -124,7 +126,7 @@ def test_the_sample_is_a_function_of_the_log(seed, small_sample):
     unbroken, broken = world_of(seed, settings, *streams), world_of(seed, settings, *streams)
     unbroken.finish(ended=True, until_ms=170_000)
     broken.rng.seed(seed + 1)
-    broken.finish(crashes=0.05, until_ms=170_000, ended=seed % 2)
+    broken.finish(crashes=0.05, until_ms=170_000)
     expected, found = unbroken.join.state().late, broken.join.state().late
     assert found.share == expected.share is not None
     assert all(found.sample[name].tolist() == column.tolist() for name, column in expected.sample.items())
@@ -135,12 +137,48 @@ def test_the_sample_is_a_function_of_the_log(seed, small_sample):
 )
 def test_the_share_is_forgotten_with_the_window_that_it_belongs_to(change, is_kept):
     world, _ = replayed(*traffic(0, 3000, rate=0.3, delay_ms=10_000), **JOIN)
-    world.checkpoint()
     world.settings = World(**JOIN | change).settings
     assert (world.start().join.measure_late_share() is not None) == is_kept
 
 
-@pytest.mark.parametrize("settings", [{"join.horizon": "10m"}, {"model.correct_late_clicks": True}])
-def test_settings_that_could_find_no_late_click_are_refused(settings):
+def test_a_horizon_that_could_find_no_late_click_is_refused():
     with pytest.raises(SettingsError, match=r"join\.horizon"):
-        parse_settings(settings)
+        parse_settings({"join.horizon": "10m"})
+
+
+def served_calibration(traffic, snapshot):
+    sites = Scorer(snapshot).score([b'{"site": %d}' % site for site in range(SITES)]).probabilities
+    return sites.mean() / traffic.probabilities.mean()
+
+
+@pytest.mark.parametrize("how", ["stamped", "sent"])
+@pytest.mark.parametrize("partitions", [(2, 2), (2, 32)], ids=["busy partitions", "thin ones"])
+def test_by_default_served_probabilities_make_up_for_the_clicks_that_the_window_misses(how, partitions):
+    traffic = late_clicks_of(how)
+    world = traffic.train(65 * MINUTE, partitions=partitions, snapshots__every="1m")
+    calibrations = [served_calibration(traffic, snapshot) for _, snapshot in world.published[-20:]]
+    assert np.mean(calibrations) == pytest.approx(1, abs=0.03)
+    assert world.summary().calibration == pytest.approx(1, abs=0.02)
+
+
+def test_a_horizon_of_zero_turns_the_correction_off():
+    traffic = late_clicks_of("stamped", minutes=40)
+    assert served_calibration(traffic, traffic.replay(horizon="0s").published[-1][1]) < 0.9
+
+
+def test_the_correction_at_most_doubles_a_probability():
+    world, _ = replayed(*traffic(0, 10_000, rate=0.3, delay_ms=30_000), **JOIN | {"horizon": "1m"})
+    assert world.join.late_clicks.share > 0.7
+    assert world.published[-1][1].late_share == 0.5
+
+
+@pytest.mark.parametrize("whose", ["three hosts", "a partition", "all"])
+def test_a_backlog_that_is_flushed_once_is_not_made_up_for_when_it_is_over(whose):
+    traffic, end = Traffic(130, per_s=10, rate=0.2), 70 * MINUTE
+    which = {"three hosts": traffic.clicks["host"] < 3, "a partition": traffic.partition("clicks", 2) == 0}
+    traffic.hold_up("clicks", which.get(whose, True), 20 * MINUTE, end)
+    shares = [
+        each.late_share for at_s, each in traffic.train(snapshots__every="1m").published if at_s > end / 1000
+    ]
+    assert len(shares) > 50
+    assert max(shares) < 0.02

@@ -14,7 +14,6 @@ EVERYTHING = {
     "model.keep_negatives": 0.5,
     "model.min_rate": 0.02,
     "model.expire_after": 100,
-    "model.correct_late_clicks": "true",
 }
 
 
@@ -22,7 +21,7 @@ def test_a_killed_trainer_ends_with_the_model_and_the_correction_of_a_replay(kaf
     site, end, saved = Site(kafka, tmp_path, (3, 2)), until(50_000), tmp_path / "saved"
     request.addfinalizer(site.close)
     site.settings |= EVERYTHING
-    streams = traffic(0, 6000, delay_ms=3000)
+    streams = traffic(0, 30_000, every_ms=2, delay_ms=3000)
     trainer = site.produce(*(before(events, 35_000) for events in streams)).start("train", *end)
     trainer.await_metric("ftrl_late_clicks_ratio", 0.2)
     checkpoints = trainer.metric("ftrl_published_total", kind="checkpoint")

@@ -2,15 +2,13 @@
 
 import json
 from collections import defaultdict
+from itertools import repeat
 
 import numpy as np
 
-from ftrl_stream.config import parse_settings
-from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.simulation.scenario import Scenario
 from ftrl_stream.simulation.traffic import simulate
-from ftrl_stream.training.reporting import Reporter
-from tests.world import T0, World
+from tests.world import LONG_AFTER_MS, T0, World
 
 WATCH = 4  # the simulator's device with a tenth of the traffic
 
@@ -20,17 +18,11 @@ class Watched(World):
 
     def __init__(self, **settings):
         """Settings are written `section__key`."""
-        super().__init__(batch=20_000, tick_s=5, spare=20_000)
-        settings = {key.replace("__", "."): value for key, value in settings.items()}
-        self.settings = parse_settings({"features.bits": 18} | settings)
-        self.metrics = TrainerMetrics(clock=lambda: T0 / 1000 + self.now_s)
-        self._scrapes = []
+        super().__init__(batch=20_000, tick_s=5, **{"features__bits": 18, "model__l1": 1} | settings)
+        self._scrapes, self._labels = [], {}
 
     def start(self, **options):
-        super().start(**options)
-        self.learner.observers.clear()
-        intake = self.feeder.intakes[0]
-        self.reporter = Reporter(self.settings, self.join, self.learner, lambda: intake.recent, self.metrics)
+        super().start(**options).learner.observers.remove(self._observe)
         return self
 
     def simulate(self, minutes, loses=None, **scenario):
@@ -43,7 +35,9 @@ class Watched(World):
                 is_lost = block.labels() & loses(times_s / 60, block.values[:, 0], random.random(len(block)))
                 lost.update(np.array(block.ids())[is_lost].tolist())
             lines = block.impressions.data.tobytes().splitlines()
-            self.impressions.partitions[0] += zip(times_s.tolist(), lines, strict=True)
+            self.impressions.partitions[0] += zip(
+                times_s.tolist(), lines, repeat(LONG_AFTER_MS), strict=False
+            )
             clicks = map(json.loads, block.clicks.data.tobytes().splitlines())
             self.clicks.write_live(click for click in clicks if click["impression_id"] not in lost)
         return self
@@ -55,11 +49,9 @@ class Watched(World):
         return self
 
     def scrape(self):
-        """Each sample's value, by its name and its labels' values."""
-        self.reporter.report(self.feeder.impressions.caught_up)
-        samples = [sample for family in self.metrics.collect() for sample in family.samples]
-        self._labels = getattr(self, "_labels", {}) | {_key(sample): sample.labels for sample in samples}
-        return {_key(sample): sample.value for sample in samples}
+        values = super().scrape()
+        self._labels |= {(sample.name, *sample.labels.values()): sample.labels for sample in self.samples()}
+        return values
 
     def gain(self, key, first_minute, last_minute):
         return self._scrapes[last_minute][key] - self._scrapes[first_minute][key]
@@ -72,7 +64,3 @@ class Watched(World):
             origin = T0 / 1000 if key[0].endswith("_timestamp_seconds") else 0
             series[name] = [f"{scrape[key] - origin:f}" if key in scrape else "_" for scrape in self._scrapes]
         return {name: " ".join(values) for name, values in series.items()}
-
-
-def _key(sample):
-    return (sample.name, *sample.labels.values())

@@ -85,6 +85,6 @@ def test_on_a_terminal_the_view_is_a_chart_that_fits_80_by_24():
     assert len(picture.splitlines()) <= 22
 
 
-def test_the_demo_drops_the_correction_for_late_clicks_with_the_horizon_that_it_needs():
-    settings = demo_settings(parse_settings({"join.horizon": "1h", "model.correct_late_clicks": True}))
-    assert not settings.model.correct_late_clicks
+def test_the_demo_has_a_join_of_its_own():
+    settings = demo_settings(parse_settings({"join.horizon": "1h", "join.window": "20m"}))
+    assert (settings.join.window_ms, settings.join.horizon_ms) == (1000, 0)

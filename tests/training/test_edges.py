@@ -50,7 +50,7 @@ def test_a_replay_of_live_impressions_does_not_wait_out_a_click_outage(site, las
         done.set()
         writer.join()
     summary = replay.finish(status)
-    assert status or summary["examples"] == pytest.approx(5800, abs=50)
+    assert status or summary["examples"] == pytest.approx(5950, abs=50)
 
 
 @pytest.mark.soak

@@ -96,7 +96,7 @@ def test_added_partitions_are_read_from_their_start(new_site, tmp_path):
     site.kafka.add_partitions(site.impressions)
     site.produce(*(after(before(events, 20_000), 10_000) for events in (IMPRESSIONS, CLICKS)))
     trainer = site.start("train", "--json", *until(26_000), join__idle="20s")
-    trainer.await_metric("ftrl_examples_total", 1500)
+    trainer.await_metric("ftrl_read_total", 2000, stream="impressions")
     site.kafka.add_partitions(site.clicks)
     time.sleep(3)
     site.produce(after(IMPRESSIONS, 20_000), after(CLICKS, 20_000))

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from ftrl_stream.config import JoinSettings
-from ftrl_stream.events import END, Events
+from ftrl_stream.events import Events
+from ftrl_stream.eventtime.progress import ENDED, Progress
 from ftrl_stream.join.core import Join, Span
-from ftrl_stream.join.progress import Flow, Progress, Reach
 from tests.commands import COMMAND, flags, until
 
 pytestmark = pytest.mark.soak
@@ -18,11 +18,7 @@ EVENTS, RATE = 50_000_000, 5000
 
 def test_memory_is_flat_and_hardly_depends_on_the_window(new_site, own_kafka):
     site = new_site((4, 2), own_kafka)
-    site.settings = {
-        key: value
-        for key, value in site.settings.items()
-        if not key.startswith(("join", "feat", "snap", "check"))
-    }
+    site.settings = site.places
     traffic = ["--events", EVENTS, "--rate", RATE, "--click-rate", 0.01, "--fields", 10, "--churn", 0]
     assert psutil.Popen([*COMMAND, "simulate", *map(str, traffic), *flags(site.settings)]).wait() == 0
 
@@ -58,6 +54,6 @@ def test_one_timestamp_or_one_id_is_joined_like_any_other_traffic(constant):
         join.add_clicks(events.take(slice(0, None, 100)))
         for start in range(0, count, 5000):
             join.add_impressions(events.take(slice(start, start + 5000)))
-        join.release(Progress(*[Reach(END, Flow.ENDED)] * 3), join.census)
+        join.release(Progress(ENDED, ENDED))
         print(f"one {constant}, {count:,} impressions: {time.process_time() - started_s:.2f} s")
-        assert join.impressions.used == (count if constant == "time_ms" else count // 5 // 120_001 + 1)
+        assert join.impressions.used == (count if constant == "time_ms" else 1)

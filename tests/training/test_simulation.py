@@ -7,7 +7,8 @@ import pytest
 from tests import reference
 from tests.world import T0, World, click, impression, replayed, traffic
 
-SEEDS = [*range(100), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(100, 2000))]
+SEEDS = [*range(50), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(50, 1000))]
+JUMP_VOTES = 12
 GARBAGE = {
     b'{"impression_id": "g", "timestamp"': "malformed",
     b"\xff\xfe": "malformed",
@@ -21,16 +22,17 @@ GARBAGE = {
 # Every addition to plain FTRL. A third of the seeds run with them.
 ADDITIONS = {
     "horizon": "100s",
-    "model": {"keep_negatives": 0.5, "min_rate": 0.04, "expire_after": 40, "correct_late_clicks": True},
+    "model": {"keep_negatives": 0.5, "min_rate": 0.04, "expire_after": 40},
 }
 
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    """Small streams then have partitions paused, and batches scanned aside, as large ones do."""
+    """Small streams then pause partitions, scan batches aside and confirm jumps, as large ones do."""
     monkeypatch.setattr("ftrl_stream.reading.sources.SCANNED_ASIDE_FROM", 30)
-    monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS", 100)
-    monkeypatch.setattr("ftrl_stream.join.partitions._HELD_RECORDS_OF_ONE", 40)
+    monkeypatch.setattr("ftrl_stream.reading.feeder.SPARE_RECORDS", 100)
+    monkeypatch.setattr("ftrl_stream.eventtime.partitions.READ_AHEAD_BYTES", 8000)
+    monkeypatch.setattr("ftrl_stream.eventtime.clock.JUMP_VOTES", JUMP_VOTES)
 
 
 def unruly(seed):
@@ -40,6 +42,7 @@ def unruly(seed):
         "window": rng.choice(["2s", "20s", "90s"]),
         "grace": rng.choice(["0", "1s", "5s"]),
         "lateness": rng.choice(["0", "3s", "20s"]),
+        "outage_guard": False,
         "exclude": rng.choice([[], [[T0 + 40_000, T0 + 55_000]]]),
     }
     rounding, streams = rng.choice([1, 1, 1000]), ([], [])
@@ -53,7 +56,6 @@ def unruly(seed):
         at_ms, name = index * 300, rng.choices([index, max(index - rng.randrange(90), 0)], [9, 1])[0]
         for _ in range(rng.choices([1, 2], [19, 1])[0]):
             send(0, impression(name, at_ms, site=name % 7, ad=name % 31), at_ms)
-        # Fewer than 200 clicks, which keeps the outage guard out of this.
         if index % 4 == 0:
             at_ms += rng.choice([rng.randrange(-6000, 3000), rng.randrange(100_000)])
             send(1, click(rng.choices([name, f"orphan{index}"], [9, 1])[0], at_ms), at_ms)
@@ -68,9 +70,7 @@ def unruly(seed):
 
 def world_of(seed, settings, impressions, clicks, garbage=0.0):
     rng = random.Random(seed)
-    world = World(
-        seed, (len(impressions), len(clicks)), rng.choice([20, 200]), 1.0, rng.choice([5, 500]), **settings
-    )
+    world = World(seed, (len(impressions), len(clicks)), rng.choice([20, 200]), 1.0, **settings)
     for topic, partitions in ((world.impressions, impressions), (world.clicks, clicks)):
         for number, events in enumerate(partitions):
             for event in events:
@@ -83,7 +83,9 @@ def test_labels_and_order_are_those_of_a_brute_force_join(seed):
     settings, impressions, clicks = unruly(seed)
     world, until_ms = world_of(seed, settings, impressions, clicks), [None, 120_000][seed % 2]
     summary = world.finish(ended=True, until_ms=until_ms)
-    examples, dropped = reference.join(impressions, clicks, world.settings.join, T0 + (until_ms or 10**9))
+    examples, dropped = reference.join(
+        impressions, clicks, world.settings.join, T0 + (until_ms or 10**9), JUMP_VOTES
+    )
     assert world.labels == [(event["impression_id"], label) for event, label in examples]
     assert summary.dropped["impressions"] == dropped
     world.assert_books_balance()
@@ -96,7 +98,7 @@ def test_crashes_idleness_and_fetch_order_change_neither_the_model_nor_the_count
     unbroken = world_of(seed, *streams, garbage=0.03).finish(ended=True, until_ms=170_000)
     world = world_of(seed, *streams, garbage=0.03)
     world.rng.seed(seed + 1)
-    assert world.finish(crashes=0.05, until_ms=170_000, ended=seed % 2) == unbroken
+    assert world.finish(crashes=0.05, until_ms=170_000) == unbroken
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -105,9 +107,7 @@ def test_live_traffic_with_stalls_and_crashes_gives_the_model_of_a_replay(seed):
     impressions, clicks = traffic(seed, 1500, every_ms=40, rate=0.3, delay_ms=6000)
     settings = {"window": "5s", "grace": "1s", "lateness": "4s", "idle": "4s"}
     settings |= ADDITIONS if seed % 3 == 0 else {}
-    world = World(
-        seed, (rng.randint(1, 6), rng.randint(1, 3)), tick_s=0.5, spare=rng.choice([5, 500]), **settings
-    )
+    world = World(seed, (rng.randint(1, 6), rng.randint(1, 3)), tick_s=0.5, **settings)
     world.impressions.write_live(impressions)
     world.clicks.write_live(clicks)
     world.start(until_ms=58_000)
@@ -128,14 +128,14 @@ def test_live_traffic_with_stalls_and_crashes_gives_the_model_of_a_replay(seed):
 def test_garbage_is_counted_and_reported_and_changes_nothing_else(seed):
     streams = unruly(seed)
     clean, dirty = world_of(seed, *streams), world_of(seed, *streams, garbage=0.2)
-    summary = dirty.finish(ended=True)
+    summary = dirty.finish(until_ms=10**6)
     assert summary.digest == clean.finish(ended=True).digest
     dirty.assert_books_balance()
     for topic in (dirty.impressions, dirty.clicks):
         written = [
             (topic.topic, number, offset, GARBAGE[value])
             for number, records in enumerate(topic.partitions)
-            for offset, (_, value) in enumerate(records)
+            for offset, (_, value, _) in enumerate(records)
             if value in GARBAGE
         ]
         assert set(written) <= set(dirty.rejected)

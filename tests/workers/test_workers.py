@@ -14,8 +14,10 @@ from tests.world import after, before, traffic
 
 DISTRIBUTED = {"join__distributed": "true"}
 SAMPLED = {"model__keep_negatives": 0.1}
-IMPRESSIONS, CLICKS = traffic(2, 12_000, rate=0.1)
+IMPRESSIONS, CLICKS = traffic(2, 12_000, rate=0.25)
 END = until(110_000)
+# Of some 8,000 unwanted negatives. A partition's first records keep their tokens, as it has no clock yet.
+STRIPPED = 4000
 
 
 def produce(site, start_ms=0, end_ms=10**9):
@@ -55,7 +57,7 @@ def test_workers_give_the_model_and_the_books_of_one_process(new_site, workers, 
     assert learner.finish() == expected
     assert "directly" not in learner.log
     stripped = sum(worker.metric("ftrl_worker_stripped_total") for worker in crew)
-    assert stripped > 7000 if settings else stripped == 0
+    assert stripped > STRIPPED if settings else stripped == 0
     # Field means are there although blocks hold no text.
     assert "site" in site.run("predict", stdin=json.dumps({"ad": 1})).stderr
     for worker in crew:
@@ -112,7 +114,7 @@ def test_a_partition_with_nothing_to_read_does_not_make_a_worker_wait_until_it_i
     site = new_site((3, 1))
     produce(site)
     worker = site.start("join", join__idle="10m", **SAMPLED)
-    wait_for(lambda: worker.metric("ftrl_worker_stripped_total") > 7000, timeout_s=20)
+    wait_for(lambda: worker.metric("ftrl_worker_stripped_total") > STRIPPED, timeout_s=20)
 
 
 def test_blocks_of_other_settings_are_refused_with_the_fix(new_site):

@@ -9,11 +9,11 @@ import numpy as np
 
 from ftrl_stream.config import StreamSettings
 from ftrl_stream.errors import FtrlError
-from ftrl_stream.events import BEGINNING, END, Array, Messages, Reason, Texts
+from ftrl_stream.events import BEGINNING, END, Array, Messages, Reason
+from ftrl_stream.eventtime.clock import STAMPS
 from ftrl_stream.features.scanner import Scanner
-from ftrl_stream.join.clock import STAMPS
-from ftrl_stream.kafka.log import TopicLog
 from ftrl_stream.kafka.reader import Records
+from ftrl_stream.reading.sources import Log
 
 _FIRST_RECORD_S = 30
 _READ_S = 2.5
@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 class Sampler:
     """Partitions give records in proportion to their size, so that all cover about the same time."""
 
-    def __init__(self, topic: TopicLog) -> None:
+    def __init__(self, topic: Log) -> None:
         self.topic = topic
         self._starts, self._ends = topic.starts(), topic.readable_ends()
         self.records = sum(self._ends.values()) - sum(self._starts.values())
@@ -68,15 +68,8 @@ class Sampler:
         firsts = {number: min(offset, (firsts or newest)[number]) for number, offset in newest.items()}
         stops = {number: firsts[number] + size for number, size in self._shares(firsts, most).items()}
         batches, unfinished = self._fetch(firsts, stops)
-        stamps = [batch.messages.timestamps_ms for batch in batches]
-        messages = Messages(
-            _joined([batch.messages.values for batch in batches]),
-            _joined([batch.messages.keys or Texts.of([]) for batch in batches]),
-            # An empty read has no array of timestamps.
-            np.concatenate([np.empty(0, np.int64), *(each for each in stamps if each is not None)]),
-        )
         return Sample(
-            messages,
+            Messages.concatenate([batch.messages for batch in batches]),
             np.concatenate([batch.partitions for batch in batches]),
             {number for number, first in firsts.items() if first > self._starts[number]},
             {number for number, stop in stops.items() if stop < self._ends[number]} | unfinished,
@@ -111,12 +104,3 @@ class Sampler:
                 f"{_FIRST_RECORD_S} s.\nCheck the brokers' load and the fetch settings in [kafka.client]."
             )
         return batches, waiting
-
-
-def _joined(parts: list[Texts]) -> Texts:
-    shifts = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
-    starts, ends = (
-        np.concatenate([part[column] + shift for part, shift in zip(parts, shifts, strict=True)])
-        for column in (1, 2)
-    )
-    return Texts(np.concatenate([part.data for part in parts]), starts, ends)

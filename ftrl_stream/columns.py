@@ -9,8 +9,8 @@ from ftrl_stream.events import ROW, Array, Events
 Columns = dict[str, Array]
 
 
-def to_columns(rows: Array) -> Columns:
-    return {name: rows[name].copy() for name in rows.dtype.names or ()}
+def to_columns(rows: Array, leave_out: str = "") -> Columns:
+    return {name: rows[name].copy() for name in rows.dtype.names or () if name != leave_out}
 
 
 def from_columns(columns: Columns, dtype: np.dtype[Any]) -> Array:
@@ -21,7 +21,11 @@ def from_columns(columns: Columns, dtype: np.dtype[Any]) -> Array:
 
 
 def store_events(events: Events) -> Columns:
-    return to_columns(events.rows) | {"hashes": events.hashes, "values": events.values, "ids": events.ids}
+    return to_columns(events.rows, leave_out="message") | {
+        "hashes": events.hashes,
+        "values": events.values,
+        "ids": events.ids,
+    }
 
 
 def restore_events(columns: Columns) -> Events:

@@ -1,0 +1,1 @@
+"""Event time: partition clocks, watermarks, idleness and stalls. Wall-clock times are passed in."""

@@ -1,0 +1,170 @@
+"""A partition's clock, and the turns that it gives the partition's records.
+
+The clock is a function of the partition's records alone, so it reads the same live, in a replay and
+after a restart.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import BEGINNING, END, Array, Reason
+from ftrl_stream.jit import inline, kernel
+
+STAMPS = 15
+# A jump is believed after this many votes, which a burst of a thousand messages cannot give.
+JUMP_VOTES = 1200
+_VOTES_AGAINST = 2  # for each message that keeps to the old time
+
+
+class Jump(NamedTuple):
+    """A later time that the stamps have jumped to, and the evidence for it so far."""
+
+    votes: int = 0
+    first_ms: int = END
+    last_ms: int = END  # follows small steps only, so that a second jump needs evidence of its own
+
+
+class Clock(Struct, frozen=True):
+    """Follows the median of a partition's last 15 stamps upwards, as long as that rises in small steps.
+
+    A larger step is a jump, and so is the partition's first time. The clock makes a jump once `JUMP_VOTES`
+    messages and one grace of the new time have confirmed it.
+    """
+
+    now_ms: int = BEGINNING
+    stamps_ms: Array = field(default_factory=lambda: np.full(STAMPS, BEGINNING))
+    jump: Jump = Jump()
+
+    @property
+    def median_ms(self) -> int:
+        return int(sorted(self.stamps_ms.tolist())[STAMPS // 2])
+
+    @property
+    def tip_ms(self) -> int:
+        """The best guess at the partition's newest time, which one wrong stamp can spoil."""
+        return max(self.median_ms, int(self.stamps_ms[-1]))
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether the stamps may be far ahead of the clock."""
+        return self.jump.votes > 0 or self.now_ms == BEGINNING
+
+    def assign_turns(self, rows: Array, messages: Array, settings: JoinSettings) -> tuple["Clock", Array]:
+        """Give each of `rows`, the partition's next records, its `turn_ms`.
+
+        That is its own time or, for a straggler, one grace before the clock. Rows with the same number in
+        `messages` come from one exploded message, and move the clock as one. Dropped records do not move it.
+        Returns the clock after all rows, and its reading after each.
+        """
+        ring_ms, readings_ms = self.stamps_ms.copy(), np.empty(len(rows), np.int64)
+        rule = (settings.grace_ms, largest_step_ms(settings), JUMP_VOTES)
+        now_ms, oldest, *jump = _advance(
+            (self.now_ms, *self.jump), ring_ms, rows, messages, rule, readings_ms
+        )
+        return Clock(now_ms, np.concatenate([ring_ms[oldest:], ring_ms[:oldest]]), Jump(*jump)), readings_ms
+
+
+def largest_step_ms(settings: JoinSettings) -> int:
+    """A clock that is wrong by so little costs next to no label."""
+    return max(settings.window_ms // 20, settings.grace_ms)
+
+
+def lateness_of(rows: Array, partitions: Array, settings: JoinSettings) -> Array:
+    """How far behind its partition's clock each row of a sample came, or, if negative, how far ahead.
+
+    `partitions` has the partition of each message. A sample's first time is believed, as it may be short.
+    """
+    lateness_ms, is_valid = np.zeros(len(rows), np.int64), rows["reason"] == Reason.NONE
+    for number in np.unique(partitions):
+        own = rows.compress(is_own := is_valid & (partitions[rows["message"]] == number))
+        if len(own):
+            clock = Clock(int(np.quantile(own["time_ms"][:STAMPS], 0.5, method="lower")))
+            readings_ms = clock.assign_turns(own, own["message"].astype(np.int64), settings)[1]
+            # While a jump waits for its evidence, the clock lags and no record is ahead of its time.
+            lowest_to_come_ms = np.minimum.accumulate(own["time_ms"][::-1])[::-1]
+            is_unknown = lowest_to_come_ms > readings_ms + largest_step_ms(settings)
+            is_unknown[:STAMPS] = True  # as these have set the clock
+            lateness_ms[is_own] = np.where(is_unknown, 0, readings_ms - own["time_ms"])
+    return lateness_ms
+
+
+def drop_future(rows: Array, timestamps_ms: Array, settings: JoinSettings) -> None:
+    """Drop the records that are stamped too long after Kafka's own timestamp for them."""
+    future = (rows["time_ms"] > timestamps_ms + settings.ahead_ms) & (timestamps_ms > 0)
+    if future.any():
+        rows["reason"][future & (rows["reason"] == Reason.NONE)] = Reason.FUTURE
+        rows["time_ms"][future] = BEGINNING
+
+
+def drop_late(rows: Array, settings: JoinSettings) -> None:
+    """Drop the impressions that came more than `lateness`, and more than `grace`, behind their clock."""
+    late = rows["turn_ms"] - rows["time_ms"] > max(settings.allowed_lateness_ms - settings.grace_ms, 0)
+    if late.any():
+        rows["reason"][late & (rows["reason"] == Reason.NONE)] = Reason.LATE
+
+
+@inline
+def _count_after(ring_ms: Array, time_ms: int) -> int:
+    count = 0
+    for place in range(STAMPS):
+        count += ring_ms[place] > time_ms
+    return count
+
+
+@inline
+def _median_from(ring_ms: Array, time_ms: int, later: int) -> tuple[int, int]:
+    """The median or `time_ms`, whichever is later, and how many stamps are after it."""
+    while later > STAMPS // 2:
+        next_ms = END
+        for place in range(STAMPS):
+            next_ms = min(next_ms, ring_ms[place] if ring_ms[place] > time_ms else END)
+        time_ms, later = next_ms, _count_after(ring_ms, next_ms)
+    return time_ms, later
+
+
+@kernel
+def _advance(
+    state: tuple[int, ...],
+    ring_ms: Array,
+    rows: Array,
+    messages: Array,
+    rule: tuple[int, int, int],
+    readings_ms: Array,
+) -> tuple[int, int, int, int, int]:
+    """Returns the clock, the place of the ring's oldest stamp, and the fields of the `Jump`."""
+    now_ms, votes, first_ms, last_ms = state
+    grace_ms, step_ms, enough_votes = rule
+    oldest, later, message = 0, _count_after(ring_ms, now_ms), -1
+    for index in range(len(rows)):
+        row = rows[index]
+        if row["reason"]:
+            # A bad record's turn only decides which range counts it, so the median needs no confirming.
+            row["turn_ms"] = max(row["time_ms"], _median_from(ring_ms, now_ms, later)[0] - grace_ms)
+            readings_ms[index] = now_ms
+            continue
+        if messages[index] != message:
+            message = messages[index]
+            later += (row["time_ms"] > now_ms) - (ring_ms[oldest] > now_ms)
+            ring_ms[oldest] = row["time_ms"]
+            oldest = oldest + 1 if oldest + 1 < STAMPS else 0
+            median_ms, after_median = _median_from(ring_ms, now_ms, later)
+            if median_ms <= now_ms + step_ms:
+                now_ms, later = median_ms, after_median
+                # Stamps far behind the clock say nothing about whether its time goes on.
+                if votes and _count_after(ring_ms, now_ms - step_ms - 1) > STAMPS // 2:
+                    votes = max(votes - _VOTES_AGAINST, 0)
+            else:
+                if not votes or median_ms < last_ms - step_ms:
+                    first_ms = last_ms = median_ms
+                elif median_ms <= last_ms + step_ms:
+                    last_ms = max(last_ms, median_ms)
+                votes = min(votes + 1, enough_votes)
+                if votes == enough_votes and median_ms - first_ms >= grace_ms:
+                    now_ms, votes = max(now_ms, last_ms), 0
+                    later = _count_after(ring_ms, now_ms)
+        row["turn_ms"] = max(row["time_ms"], now_ms - grace_ms)
+        readings_ms[index] = now_ms
+    return now_ms, oldest, votes, first_ms, last_ms

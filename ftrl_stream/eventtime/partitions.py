@@ -1,0 +1,179 @@
+"""What is known of one partition while it is read: its clock, its end, its usual rate, and its silences."""
+
+import math
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import BEGINNING, Array, Events, Reason
+from ftrl_stream.eventtime.clock import STAMPS, Clock
+
+# What all partitions of a topic together may be read ahead of the slowest.
+READ_AHEAD_BYTES = 64 * 2**20
+_HABIT_RECORDS = 30
+
+
+class Stretch(NamedTuple):
+    """Records that follow each other in one partition, and its clock's reading after each."""
+
+    records: Events
+    offsets: Array
+    readings_ms: Array
+    next_offset: int
+
+    @classmethod
+    def empty(cls, next_offset: int) -> "Stretch":
+        return cls(Events.blank(), np.empty(0, np.int64), np.empty(0, np.int64), next_offset)
+
+
+@dataclass
+class Habit:
+    """A partition's usual offsets for each millisecond of event time, over the last one or two windows."""
+
+    rate: float = 0.0  # 0 until there are enough records to tell
+    _marks: list[tuple[int, int]] = field(default_factory=list)  # up to two earlier times, and their offsets
+    _is_inherited: bool = field(init=False)  # from a checkpoint, which knows more than a short stretch does
+
+    def __post_init__(self) -> None:
+        self._is_inherited = self.rate > 0
+
+    def observe(self, stretch: Stretch, median_ms: int, settings: JoinSettings) -> None:
+        if median_ms == BEGINNING:
+            return
+        # A mark that is later than the partition's time now was set by wrong stamps.
+        marks = self._marks = [mark for mark in self._marks if mark[0] <= median_ms]
+        if not marks:
+            rows = stretch.records.rows
+            stamps_ms = sorted(rows["time_ms"][rows["reason"] == Reason.NONE][:STAMPS].tolist()) or [
+                median_ms
+            ]
+            marks.append((min(stamps_ms[len(stamps_ms) // 2], median_ms), int(stretch.offsets[0])))
+        offset = stretch.next_offset
+        if median_ms >= marks[-1][0] + settings.window_ms and offset >= marks[-1][1] + _HABIT_RECORDS:
+            marks[:] = marks[-1], (median_ms, offset)
+        span_ms, count = median_ms - marks[0][0], offset - marks[0][1]
+        shortest_ms = settings.window_ms if self._is_inherited else min(settings.idle_ms, settings.window_ms)
+        if span_ms >= shortest_ms and count >= _HABIT_RECORDS:
+            self.rate = count / span_ms
+
+
+@dataclass
+class SettledTime:
+    """The lowest of the times that were seen over `join.idle` of the wall clock. No burst lasts that long."""
+
+    time_ms: int = BEGINNING
+    _seen: deque[tuple[float, int]] = field(default_factory=deque)
+
+    def observe(self, time_ms: int, now_s: float, idle_s: float) -> None:
+        seen = self._seen
+        seen.append((now_s, time_ms))
+        while len(seen) > 1 and seen[1][0] <= now_s - idle_s:
+            seen.popleft()
+        if seen[0][0] <= now_s - idle_s:
+            self.time_ms = min(seen, key=itemgetter(1))[1]
+
+
+@dataclass
+class Partition:
+    next_offset: int
+    clock: Clock
+    counted_offset: int
+    habit: Habit = field(default_factory=Habit)
+    end_offset: float = math.inf  # the true end at the last look; unknown while the broker does not answer
+    written_offset: int = 0  # the furthest that the partition is known to have been written
+    looked_s: float = -math.inf
+    median_ms: int = BEGINNING  # the clock's, as is the next
+    tip_ms: int = BEGINNING
+    kept_up: bool = False  # whether, at the last look, all had been read that the look before had shown
+    peeked: tuple[float, int] | None = None  # an end that had not been read yet, and the time just before it
+    _settled_tip: SettledTime = field(default_factory=SettledTime)
+    _settled_peek: SettledTime = field(default_factory=SettledTime)
+    _unchanged_since_s: float = math.inf  # since when the end has been where it is
+    _calm_since_s: float = math.inf  # since when we have kept up with it, and its time has not risen
+    _batches: deque[tuple[int, int]] = field(default_factory=deque)  # the clock after each, and its bytes
+    _batch_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        self.median_ms, self.tip_ms = self.clock.median_ms, self.clock.tip_ms
+
+    @property
+    def at_end(self) -> bool:
+        """Not so behind an open transaction, which lies before the true end and cannot be read."""
+        return self.next_offset >= self.end_offset
+
+    @property
+    def rest_s(self) -> float:
+        """For how long nothing has been written to the partition that could move its time."""
+        if self.end_offset == math.inf:
+            return 0
+        calm_since_s = self._calm_since_s if self.at_end else math.inf
+        return max(self.looked_s - min(self._unchanged_since_s, calm_since_s), 0)
+
+    @property
+    def knows_head(self) -> bool:
+        """Whether `head_ms` is that of the partition's end, and not only of what has been read."""
+        return self.kept_up or self.peeked is not None
+
+    def settled_ms(self, idle_s: float) -> int:
+        """The time that the partition has been read to, as far as that has stood at its end for `idle_s`."""
+        return self.tip_ms if self.at_end and self.rest_s >= idle_s else self._settled_tip.time_ms
+
+    def head_ms(self, idle_s: float) -> int:
+        """The same for the time at its end, read or not."""
+        if self.at_end or not self.peeked:
+            return self.settled_ms(idle_s)
+        is_current = self.peeked[0] == self.end_offset and self.rest_s >= idle_s
+        return self.peeked[1] if is_current else self._settled_peek.time_ms
+
+    def read(self, stretch: Stretch, clock: Clock, settings: JoinSettings) -> None:
+        if stretch.next_offset > self.end_offset:
+            self._unchanged_since_s = math.inf
+        self.next_offset, self.clock = stretch.next_offset, clock
+        self.counted_offset = max(self.counted_offset, self.next_offset)
+        self.written_offset = max(self.written_offset, self.next_offset)
+        if len(stretch.records):
+            tip_ms, self.median_ms, self.tip_ms = self.tip_ms, clock.median_ms, clock.tip_ms
+            if self.tip_ms > tip_ms:
+                self._calm_since_s = math.inf
+            self.habit.observe(stretch, self.median_ms, settings)
+            self._batches.append((clock.now_ms, size_bytes := stretch.records.own_bytes))
+            self._batch_bytes += size_bytes
+
+    def look(self, end_offset: float, now_s: float, idle_s: float) -> None:
+        self.kept_up = self.at_end
+        self._calm_since_s = min(self._calm_since_s, now_s) if self.kept_up else math.inf
+        is_unchanged = end_offset == self.end_offset
+        self._unchanged_since_s = min(self._unchanged_since_s, now_s) if is_unchanged else now_s
+        self.peeked = None if self.kept_up else self.peeked
+        self.end_offset, self.looked_s = end_offset, now_s
+        if end_offset < math.inf:
+            self.written_offset = max(self.written_offset, int(end_offset))
+        if self.kept_up:
+            self._settled_tip.observe(self.tip_ms, now_s, idle_s)
+        elif self.peeked:
+            self._settled_peek.observe(self.peeked[1], now_s, idle_s)
+
+    def wake(self) -> None:
+        self._unchanged_since_s = self._calm_since_s = math.inf
+
+    def bytes_after(self, time_ms: int) -> int:
+        """What has been read since the clock passed `time_ms`. Earlier times cannot be asked for again."""
+        while self._batches and self._batches[0][0] <= time_ms:
+            self._batch_bytes -= self._batches.popleft()[1]
+        return self._batch_bytes
+
+
+def far_ahead(partitions: dict[int, Partition], slowest_ms: int, paused: Collection[int]) -> set[int]:
+    """The partitions that have run so far ahead of the slowest that reading them should wait."""
+    limit = READ_AHEAD_BYTES // len(partitions)
+    # The slowest partition has nothing after its own time, so it is never paused.
+    return {
+        number
+        for number, partition in partitions.items()
+        if partition.bytes_after(slowest_ms) > (limit // 2 if number in paused else limit)
+    }

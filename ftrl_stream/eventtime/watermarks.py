@@ -1,0 +1,161 @@
+"""The watermarks of two live topics: which partitions hold time back, and how it goes on when none does."""
+
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from ftrl_stream.config import JoinSettings
+from ftrl_stream.events import BEGINNING, END
+from ftrl_stream.eventtime.partitions import Partition
+from ftrl_stream.eventtime.progress import Flow, Progress, Watermark
+from ftrl_stream.eventtime.stalls import Partitions, StallDetector
+
+_STALL_WINDOWS = 4
+# A click topic that has never had a click counts as stalled after this many impressions.
+_FIRST_IMPRESSIONS = 200
+# A partition that has been silent for so long has no habit any more.
+_DEAD_FOR_MS = 86_400_000
+
+
+class Activity(StrEnum):
+    ACTIVE = auto()
+    IDLE = auto()
+    STALLED = auto()  # silent against its habit, and waited for
+    DEAD = auto()  # stalled for longer than training waits
+
+
+class PartitionStatus(NamedTuple):
+    activity: Activity
+    time_ms: int  # the time that it has reached, or BEGINNING
+    lag_ms: int  # how far that is behind the other partitions or, for a silent one, behind the traffic
+
+
+def longest_stall_ms(settings: JoinSettings) -> int:
+    return _STALL_WINDOWS * settings.window_ms + settings.idle_ms
+
+
+def is_resting(partition: Partition, settings: JoinSettings) -> bool:
+    """One that is unreachable, unread or behind an open transaction does not rest."""
+    return partition.at_end and partition.rest_s >= settings.idle_ms / 1000
+
+
+def time_of(partition: Partition, settings: JoinSettings, wall_ms: int) -> int:
+    """The partition's clock or, where that waits for records that are not there, the time that has stood."""
+    if not partition.clock.is_unconfirmed:
+        return partition.clock.now_ms
+    return max(partition.clock.now_ms, min(partition.settled_ms(settings.idle_ms / 1000), wall_ms))
+
+
+def watermark_of(times_ms: list[int], settings: JoinSettings) -> Watermark:
+    """From the times of the partitions that hold time back."""
+    if not times_ms:
+        return Watermark(END, Flow.IDLE)
+    return Watermark(max(min(times_ms) - settings.grace_ms, BEGINNING), Flow.FLOWING)
+
+
+class Watermarks:
+    """Pairs hold the impressions first, then the clicks. `update` reads the partitions as they stand."""
+
+    def __init__(
+        self, settings: JoinSettings, topics: tuple[Partitions, Partitions], waits_for_stalls: bool
+    ) -> None:
+        self._settings, self._topics, self._waits_for_stalls = settings, topics, waits_for_stalls
+        self._idle_s = settings.idle_ms / 1000
+        self._detectors = [
+            StallDetector(own, other, longest_stall_ms(settings)) for own, other in (topics, topics[::-1])
+        ]
+        self.statuses: list[dict[int, PartitionStatus]] = [{}, {}]
+        self.needs_heads = False  # whether peeking at the ends of unread partitions could move time on
+
+    def update(self, wall_ms: int) -> Progress:
+        heads_ms = [self._head_ms(partitions, wall_ms) for partitions in self._topics]
+        self.statuses = [self._statuses(stream, max(heads_ms), wall_ms) for stream in range(2)]
+        waited_for = (Activity.ACTIVE, Activity.STALLED)
+        impressions, clicks = (
+            watermark_of(
+                [each.time_ms for each in topic.values() if each.activity in waited_for], self._settings
+            )
+            for topic in self.statuses
+        )
+        activities = [{each.activity for each in topic.values()} for topic in self.statuses]
+        self.needs_heads = clicks.flow is Flow.IDLE or any(Activity.STALLED in each for each in activities)
+        if clicks.flow is not Flow.IDLE:
+            return Progress(impressions, clicks)
+
+        # Idle clicks follow the impressions or, if those rest too, the wall clock.
+        last_click_ms = max(each.time_ms for each in self.statuses[1].values())
+        at_rest = all(partition.rest_s >= self._idle_s for partition in self._topics[0].values())
+        followed_ms = self._paced_ms(wall_ms) if at_rest else heads_ms[0]
+        clicks = Watermark(
+            max(max(followed_ms, last_click_ms) - self._settings.grace_ms, BEGINNING), Flow.IDLE
+        )
+        lost_from_ms = max(each.tip_ms for each in self._topics[1].values())
+        is_lost = Activity.DEAD in activities[1] and not self._has_outlived_the_dead()
+        return Progress(impressions, clicks, impressions.flow is Flow.IDLE, lost_from_ms if is_lost else END)
+
+    def _statuses(self, stream: int, head_ms: int, wall_ms: int) -> dict[int, PartitionStatus]:
+        partitions, detector = self._topics[stream], self._detectors[stream]
+        detector.observe()
+        longest_ms, statuses = longest_stall_ms(self._settings), {}
+        leading_ms = min(max(each.median_ms for each in partitions.values()), wall_ms)
+        awaits_first_click = stream == 1 and self._awaits_first_click()
+        for number, partition in partitions.items():
+            activity, time_ms = Activity.ACTIVE, time_of(partition, self._settings, wall_ms)
+            resting = is_resting(partition, self._settings)
+            has_time = partition.median_ms > BEGINNING
+            lag_ms = (
+                max(max(leading_ms, head_ms if resting else BEGINNING) - partition.median_ms, 0) * has_time
+            )
+            if (
+                resting
+                and lag_ms < _DEAD_FOR_MS
+                and (awaits_first_click or detector.is_stalled(number, lag_ms))
+            ):
+                is_overdue = max(lag_ms, 1000 * detector.silent_s(number)) > longest_ms
+                activity = Activity.DEAD if is_overdue else Activity.STALLED
+                # The last stamp alone must not carry the watermark past the records that are waited for.
+                time_ms = max(partition.clock.now_ms, min(time_ms, partition.median_ms))
+            elif resting:
+                activity = Activity.IDLE
+            if activity is Activity.STALLED and not self._waits_for_stalls:
+                activity = Activity.IDLE
+            statuses[number] = PartitionStatus(activity, time_ms, lag_ms)
+        return statuses
+
+    def _awaits_first_click(self) -> bool:
+        impressions, clicks = self._topics
+        if any(partition.tip_ms > BEGINNING for partition in clicks.values()):
+            return False
+        is_flowing = any(partition.rest_s < self._idle_s for partition in impressions.values())
+        return is_flowing and sum(each.written_offset for each in impressions.values()) > _FIRST_IMPRESSIONS
+
+    def _has_outlived_the_dead(self) -> bool:
+        """Whether a click partition is only idle, and has had a click since the others died."""
+        statuses = self.statuses[1].values()
+        died_ms = max(each.time_ms for each in statuses if each.activity is Activity.DEAD)
+        return any(each.time_ms > died_ms + self._settings.window_ms for each in statuses)
+
+    def _head_ms(self, partitions: Partitions, wall_ms: int) -> int:
+        """The time that the topic has been written up to, as far as that is known and can be believed."""
+        moving = [each for each in partitions.values() if each.rest_s < self._idle_s and each.knows_head]
+        heads_ms = [
+            max(each.clock.now_ms, min(each.head_ms(self._idle_s), wall_ms))
+            for each in moving or partitions.values()
+        ]
+        known_ms = [head_ms for head_ms in heads_ms if head_ms > BEGINNING]
+        # A partition that one fast host has to itself must not set the time for the others.
+        is_at_rest = all(each.rest_s >= self._idle_s for each in partitions.values())
+        return (max if is_at_rest else min)(known_ms, default=BEGINNING)
+
+    def _paced_ms(self, wall_ms: int) -> int:
+        """The time when all rests: the newest stamp, moved on by the wall clock since it came.
+
+        Only clocks can take it past `wall_ms`. If one stamp from a fast device could, all impressions up to
+        that stamp would be learned as they come, with no window and so as negatives.
+        """
+        stamped = [each for topic in self._topics for each in topic.values() if each.tip_ms > BEGINNING]
+        if not stamped:
+            return BEGINNING
+        waited_ms = int(1000 * min(each.rest_s for each in stamped))
+        newest_ms = max(each.head_ms(self._idle_s) for each in stamped)
+        slowest_ms = min(each.clock.now_ms for each in stamped)
+        return min(newest_ms + waited_ms, max(slowest_ms + waited_ms, wall_ms))

@@ -1,0 +1,79 @@
+"""Turns the content of a format-1 checkpoint into that of format 2. Arrays stay pairs of a type and bytes."""
+
+from typing import Any
+
+import numpy as np
+
+from ftrl_stream.events import BEGINNING, END
+
+Map = dict[str, Any]
+
+
+def from_format_1(content: Map) -> Map:
+    """Raises `LookupError`, `TypeError` or `ValueError` if `content` is not of that format."""
+    is_served = content["settings"].get("correct_late_clicks", False)
+    return content | {
+        "late_share": (content["late_share"] or 0.0) if is_served else 0.0,
+        "place": content["place"] and _place(content["place"]),
+    }
+
+
+def _place(place: Map) -> Map:
+    join, settings = place["join"], place["settings"]
+    memory_ms = max(settings["lateness"], settings["grace"])
+    positions = place["positions"] and [
+        topic
+        | {"partitions": {n: _partition(at, join["pending"] > 0) for n, at in topic["partitions"].items()}}
+        for topic in place["positions"]
+    ]
+    return place | {
+        "join": {name: join[name] for name in ("frontier_ms", "impressions", "clicks", "late")}
+        | {
+            "start_ms": join["span"][0],
+            "known_from_ms": max(join["frontier_ms"] - memory_ms, BEGINNING),
+            "clicks_from_ms": BEGINNING,
+            "ids_from_ms": BEGINNING,
+            "recent_drops": join["recent_drops"],
+            "click_table": _without(join["click_table"], "earlier"),
+            "guard": _guard(join["run_count"]),
+            "held": _without(join["held"], "message"),
+        },
+        "positions": positions,
+        # Format 1 has the hash of a UUID in capitals as it was spelled, which no impression has any more.
+        "must_reread_clicks": True,
+    }
+
+
+def _partition(position: Map, has_pending: bool) -> Map:
+    return position | {
+        "clock": position["clock"] | {"jump": (0, END, END)},
+        "unlearned_offset": position["offset" if has_pending else "counted_offset"],
+        "usual_rate": 0.0,
+        "early": position["early"] and _without(position["early"], "message"),
+    }
+
+
+def _guard(run_count: Map) -> Map:
+    """Format 1 knows where among all examples its last 200 positives stood, which gives their rate."""
+    positives = np.frombuffer(run_count["positives"][1], "<i8").tolist()
+    clicks, examples = len(positives), run_count["examples"] - (positives or [0])[0]
+    return {
+        "clicks": clicks,
+        "examples": examples,
+        "expected_rate": clicks / examples if clicks >= 100 else 0,
+        "mean_delay_ms": 0,
+        "shortfall": 0,
+        "short_since_ms": END,
+        "last_positive_ms": BEGINNING,
+        "last_click_ms": BEGINNING,
+        "gap_examples": run_count["examples"] - 1 - positives[-1] if positives else 0,
+        "usual_gap_clicks": 0,
+        "in_outage": False,
+        "opening_examples": 0 if positives else -1,
+        "opening_clicks": 0,
+        "due_ms": ("<i8", b""),
+    }
+
+
+def _without(columns: Map, name: str) -> Map:
+    return {key: column for key, column in columns.items() if key != name}

@@ -1,0 +1,133 @@
+"""Tells a trainer's log what is wrong with the traffic: what holds training up, and why clicks miss."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ftrl_stream.config import Settings
+from ftrl_stream.config.units import format_duration, format_time
+from ftrl_stream.errors import FtrlError
+from ftrl_stream.eventtime.watermarks import Activity, longest_stall_ms
+from ftrl_stream.logs import log
+from ftrl_stream.reading.ahead import Aside
+from ftrl_stream.reading.misses import Glimpse, many_miss, nearest_cause
+from ftrl_stream.reading.sampling import Sampler
+from ftrl_stream.reading.topics import TopicFeeder
+
+_REPEAT_AFTER_S = 600.0
+_NAMED_PARTITIONS = 8
+_SAMPLED_RECORDS = 30_000
+_COMPARED_CLICKS = 200
+
+Line = tuple[str, dict[str, Any]]
+
+
+class TrafficLog:
+    """A warning is written when its cause begins, and again every ten minutes while that lasts."""
+
+    def __init__(self, settings: Settings, feeder: TopicFeeder) -> None:
+        self._settings, self._feeder = settings, feeder
+        self._written_s: dict[tuple[str, object], float] = {}
+        self._sampling: Aside[None] = Aside("sampler")
+        self._sampled_s = -math.inf
+        self._clicks_before, self._overflow_before = self._click_counts(), self._overflow()
+        self._unmatched = self._clicks_before[0]
+
+    def write(self, now_s: float) -> None:
+        """Raises `FtrlError` if there is an end to reach, and no valid record to reach it with."""
+        for text, fields in [*self._complaints(), *self._partitions(), *self._losses()]:
+            key = (text, fields.get("topic"))
+            if now_s >= self._written_s.get(key, -math.inf) + _REPEAT_AFTER_S:
+                self._written_s[key] = now_s
+                log.warning(text, **fields)
+        self._watch_misses(now_s)
+
+    def close(self) -> None:
+        self._sampling.close()
+
+    def _complaints(self) -> Iterator[Line]:
+        feeder = self._feeder
+        for intake, statuses in zip(feeder.intakes, feeder.watermarks.statuses, strict=True):
+            if complaint := intake.complaint():
+                # With an end to reach and nothing more to read, waiting would only hang.
+                is_at_rest = all(each.activity is not Activity.ACTIVE for each in statuses.values())
+                if feeder.join.span.is_bounded and statuses and is_at_rest:
+                    raise FtrlError(complaint)
+                yield complaint, {}
+
+    def _partitions(self) -> Iterator[Line]:
+        join = self._settings.join
+        longest = format_duration(longest_stall_ms(join))
+        texts = {
+            Activity.STALLED: f"Partitions have stalled. Training waits for them, for up to {longest}.",
+            Activity.DEAD: f"Partitions have been silent for over {longest}. Training goes on without them.",
+            Activity.ACTIVE: "Partitions lag behind the others, and hold training up.",
+        }
+        # A shorter lag is usual, as when impressions end for the night and their clicks trail on.
+        feeder, far_ms = self._feeder, max(join.window_ms // 2, 2 * join.idle_ms)
+        for topic, partitions, statuses in zip(
+            feeder.logs, feeder.partitions, feeder.watermarks.statuses, strict=True
+        ):
+            for activity, text in texts.items():
+                # One that is unread only lags because the others were fetched first.
+                numbers = [
+                    number
+                    for number, status in statuses.items()
+                    if status.activity is activity
+                    and status.lag_ms > far_ms
+                    and partitions[number].knows_head
+                ]
+                if numbers:
+                    lag_s = max(statuses[number].lag_ms for number in numbers) // 1000
+                    named = sorted(numbers)[:_NAMED_PARTITIONS]
+                    yield (
+                        text,
+                        {"topic": topic.topic, "partitions": named, "count": len(numbers), "lag_s": lag_s},
+                    )
+
+    def _losses(self) -> Iterator[Line]:
+        join = self._feeder.join
+        if join.guard.in_outage:
+            yield (
+                "Impressions lack the clicks that were to be expected, so they are dropped as click_outage.",
+                {"at": format_time(join.frontier_ms)},
+            )
+        if (overflow := self._overflow()) > self._overflow_before:
+            self._overflow_before = overflow
+            yield (
+                "The join is full, and drops records as overflow. Raise join.max_memory or join.max_held.",
+                {f"{name}_mib": size >> 20 for name, size in join.held_bytes.items()},
+            )
+
+    def _overflow(self) -> int:
+        join = self._feeder.join
+        return sum(books.dropped.get("overflow", 0) for books in (join.impressions, join.clicks))
+
+    def _click_counts(self) -> tuple[int, int]:
+        clicks = self._feeder.join.clicks
+        return clicks.dropped.get("unmatched", 0), clicks.used
+
+    def _watch_misses(self, now_s: float) -> None:
+        counts = self._click_counts()
+        unmatched, matched = (now - before for now, before in zip(counts, self._clicks_before, strict=True))
+        # Clicks are given up as unmatched in lumps, so a comparison must run from one lump to another.
+        is_new_lump, self._unmatched = counts[0] > self._unmatched, counts[0]
+        if not is_new_lump or unmatched + matched < _COMPARED_CLICKS:
+            return
+        self._clicks_before = counts
+        is_due = now_s >= self._sampled_s + _REPEAT_AFTER_S and self._sampling.is_done()
+        if is_due and many_miss(unmatched, matched):
+            self._sampled_s = now_s
+            self._sampling.start(lambda: self._explain_misses(unmatched, matched))
+
+    def _explain_misses(self, unmatched: int, matched: int) -> None:
+        cause = None
+        # The readers report what is wrong with the topics.
+        with suppress(FtrlError):
+            samples = [Sampler(topic).read(_SAMPLED_RECORDS) for topic in self._feeder.logs]
+            cause = nearest_cause(
+                self._settings, *(Glimpse(each.messages, each.partitions) for each in samples)
+            )
+        hint = cause or "The newest records do not show why. Run `ftrl-stream check`."
+        log.warning("many clicks match no impression", unmatched=unmatched, matched=matched, hint=hint)
