@@ -130,6 +130,13 @@ ROWS = {
                "in a click outage": f"{top('ftrl_delay_seconds')} * {top('ftrl_click_outage')}"}),
         chart("Held records", "They take the trainer's memory.", "short",
               {"{{stream}}": top("ftrl_pending", by="stream")}),
+        chart("Held bytes", "Impressions and clicks are each bound by join.max_memory.", "bytes",
+              {"{{kind}}": top("ftrl_held_bytes", by="kind")}),
+        chart("Partition lag", "In event time, of the five that lag most. The slowest sets the pace.", "s",
+              {"{{stream}} {{partition}}":
+               f"topk(5, {top('ftrl_partition_lag_seconds', by='stream,partition')})"}),
+        chart("Late clicks", "Those that miss the window. Snapshots make up for a share of up to 50%.",
+              "percentunit", {"share": top("ftrl_late_clicks_ratio")}),
     ],
     "The model": [
         chart("Weights", "As of the last publication.", "short",

@@ -88,8 +88,29 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: Impressions arrive but clicks do not, so training waits.
+          summary: Impressions arrive but their clicks do not, so they are not learned.
           runbook_url: docs/runbook.md#ftrlclickoutage
+      - alert: FtrlPartitionStalled
+        expr: ftrl_partition_silent{state="stalled"} == 1 unless on (model) ftrl_click_outage == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Partition {{ $labels.partition }} of the {{ $labels.stream }} has stalled, and training waits for it.
+          runbook_url: docs/runbook.md#ftrlpartitionstalled
+      - alert: FtrlPartitionDead
+        expr: ftrl_partition_silent{state="dead"} == 1 unless on (model) ftrl_click_outage == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Partition {{ $labels.partition }} of the {{ $labels.stream }} is silent, and training goes on without it.
+          runbook_url: docs/runbook.md#ftrlpartitiondead
+      - alert: FtrlLateClicksCapped
+        expr: ftrl_late_clicks_ratio > 0.5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the clicks miss the window, which is more than is made up for."
+          runbook_url: docs/runbook.md#ftrllateclickscapped
       - alert: FtrlClicksUnmatched
         expr: |
           ftrl_rolling_match_ratio{window="10m"} < 0.7
@@ -120,7 +141,10 @@ groups:
           summary: No impression has come for an hour.
           runbook_url: docs/runbook.md#ftrlnoimpressions
       - alert: FtrlTrainingStalled
-        expr: ftrl_delay_seconds > 300 and changes(ftrl_examples_total[5m]) == 0 unless ftrl_click_outage == 1
+        expr: |
+          ftrl_delay_seconds > 300 and changes(ftrl_examples_total[5m]) == 0
+          unless ftrl_click_outage == 1
+          unless on (model) ftrl_partition_silent{state="stalled"} == 1
         for: 5m
         labels: { severity: critical }
         annotations:

@@ -64,6 +64,10 @@ def training(delay_s, each_minute, outage=0):
     }
 
 
+def silent(state):
+    return {f'ftrl_partition_silent{{stream="clicks",partition="3",state="{state}"}}': steady(1)}
+
+
 def replica(served, learned, delay_s=0):
     return {
         "ftrl_replica_last_example_timestamp_seconds": served,
@@ -101,6 +105,9 @@ FIRING = [
     ("FtrlMiscalibrated", 15, rolling("calibration", "1h", 1.26)),
     ("FtrlSnapshotsWithheld", 10, {'ftrl_gate_closed{reason="not_finite"}': steady(1)}),
     ("FtrlClickOutage", 5, training(900, 0, outage=1)),
+    ("FtrlPartitionStalled", 5, silent("stalled") | training(900, 0)),
+    ("FtrlPartitionDead", 1, silent("dead") | training(0, 1)),
+    ("FtrlLateClicksCapped", 15, {"ftrl_late_clicks_ratio": steady(0.51)}),
     ("FtrlClicksUnmatched", 11, unmatched(0.69, 100)),
     ("FtrlRecordsDropped", 11, drops("malformed", rising(210))),
     ("FtrlNoImpressions", 60, training(0, 0)),
@@ -138,6 +145,9 @@ SILENT = [
     ("FtrlTraining.+", training(299, 0)),
     ("FtrlTraining.+", training(599, 1)),
     ("FtrlTraining.+", training(900, 0, outage=1)),
+    ("FtrlTraining.+|FtrlPartitionDead", silent("stalled") | training(900, 0)),
+    ("FtrlPartition.+", silent("stalled") | silent("dead") | training(900, 0, outage=1)),
+    ("FtrlLateClicksCapped", {"ftrl_late_clicks_ratio": steady(0.49)}),
     ("FtrlNoLeader", trainers("a", 0, 1)),
     ("FtrlReplicaStale", replica(rising(60, -2399), learned=rising(60))),
     ("FtrlReplicaStale", replica(steady(1), learned=steady(1))),  # a quiet night
