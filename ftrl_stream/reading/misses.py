@@ -54,7 +54,8 @@ def nearest_cause(settings: Settings, impressions: Glimpse, clicks: Glimpse) -> 
     """Two sentences, the cause and the fix, or None if the samples show none."""
     shown_ids, shown_ms, shown_late_ms = _scan(impressions, settings.impressions, settings.join)
     click_ids, click_ms, click_late_ms = _scan(clicks, settings.clicks, settings.join)
-    places = {name: place for place, name in enumerate(shown_ids)}
+    # Of an impression that was sent twice, the earlier copy counts.
+    places = {shown_ids[place]: place for place in (-shown_ms).argsort().tolist()}
     pairs = [(places[name], click) for click, name in enumerate(click_ids) if name in places]
     shown, clicked = np.array(pairs, np.intp).reshape(-1, 2).T
 

@@ -1,6 +1,7 @@
 """Tells a trainer's log what is wrong with the traffic: what holds training up, and why clicks miss."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -29,6 +30,7 @@ class TrafficLog:
     def __init__(self, settings: Settings, feeder: TopicFeeder) -> None:
         self._settings, self._feeder = settings, feeder
         self._written_s: dict[tuple[str, object], float] = {}
+        self._lagging_since_s: dict[tuple[str, Activity], float] = {}
         self._sampling: Aside[None] = Aside("sampler")
         self._sampled_s = -math.inf
         self._clicks_before, self._overflow_before = self._click_counts(), self._overflow()
@@ -36,7 +38,7 @@ class TrafficLog:
 
     def write(self, now_s: float) -> None:
         """Raises `FtrlError` if there is an end to reach, and no valid record to reach it with."""
-        for text, fields in [*self._complaints(), *self._partitions(), *self._losses()]:
+        for text, fields in [*self._complaints(), *self._partitions(now_s), *self._losses()]:
             key = (text, fields.get("topic"))
             if now_s >= self._written_s.get(key, -math.inf) + _REPEAT_AFTER_S:
                 self._written_s[key] = now_s
@@ -56,35 +58,38 @@ class TrafficLog:
                     raise FtrlError(complaint)
                 yield complaint, {}
 
-    def _partitions(self) -> Iterator[Line]:
-        join = self._settings.join
-        longest = format_duration(longest_stall_ms(join))
+    def _partitions(self, now_s: float) -> Iterator[Line]:
+        longest = format_duration(longest_stall_ms(self._settings.join))
         texts = {
             Activity.STALLED: f"Partitions have stalled. Training waits for them, for up to {longest}.",
             Activity.DEAD: f"Partitions have been silent for over {longest}. Training goes on without them.",
             Activity.ACTIVE: "Partitions lag behind the others, and hold training up.",
         }
+        lags_ms = self._long_lags_ms()
+        self._lagging_since_s = {key: self._lagging_since_s.get(key, now_s) for key in lags_ms}
+        for (topic, activity), lags in lags_ms.items():
+            # After a start or a night, a quiet partition lags until it is known to be idle.
+            patience_s = 2 * self._settings.join.idle_ms / 1000 if activity is Activity.ACTIVE else 0
+            if now_s >= self._lagging_since_s[topic, activity] + patience_s:
+                named, lag_s = sorted(lags)[:_NAMED_PARTITIONS], max(lags.values()) // 1000
+                yield (
+                    texts[activity],
+                    {"topic": topic, "partitions": named, "count": len(lags), "lag_s": lag_s},
+                )
+
+    def _long_lags_ms(self) -> dict[tuple[str, Activity], dict[int, int]]:
+        feeder, join = self._feeder, self._settings.join
+        lags_ms: dict[tuple[str, Activity], dict[int, int]] = defaultdict(dict)
         # A shorter lag is usual, as when impressions end for the night and their clicks trail on.
-        feeder, far_ms = self._feeder, max(join.window_ms // 2, 2 * join.idle_ms)
+        long_ms = max(join.window_ms // 2, 2 * join.idle_ms)
         for topic, partitions, statuses in zip(
             feeder.logs, feeder.partitions, feeder.watermarks.statuses, strict=True
         ):
-            for activity, text in texts.items():
+            for number, (activity, _, lag_ms) in statuses.items():
                 # One that is unread only lags because the others were fetched first.
-                numbers = [
-                    number
-                    for number, status in statuses.items()
-                    if status.activity is activity
-                    and status.lag_ms > far_ms
-                    and partitions[number].knows_head
-                ]
-                if numbers:
-                    lag_s = max(statuses[number].lag_ms for number in numbers) // 1000
-                    named = sorted(numbers)[:_NAMED_PARTITIONS]
-                    yield (
-                        text,
-                        {"topic": topic.topic, "partitions": named, "count": len(numbers), "lag_s": lag_s},
-                    )
+                if activity is not Activity.IDLE and lag_ms > long_ms and partitions[number].knows_head:
+                    lags_ms[topic.topic, activity][number] = lag_ms
+        return lags_ms
 
     def _losses(self) -> Iterator[Line]:
         join = self._feeder.join

@@ -185,6 +185,7 @@ def test_repeats_are_said_to_be_dropped_only_if_they_are(check, later_s, is_drop
     again = edited(IMPRESSIONS[::10], timestamp=lambda event: event["timestamp"] + 1000 * later_s)
     checked = check(sorted(IMPRESSIONS + again, key=lambda event: event["timestamp"]))
     assert ("dropped as duplicate" in checked.output) == is_dropped
+    assert "before their impression" not in checked.output
     assert ("learned twice" in checked.output) != is_dropped
     assert is_dropped or parse_duration(checked.changes["join"]["lateness"]) >= 1000 * later_s
 

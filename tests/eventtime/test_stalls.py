@@ -117,6 +117,16 @@ def test_clicks_that_begin_late_with_a_backlog_are_waited_for():
     assert traffic.score(traffic.train().labels).wrong == 0
 
 
+@pytest.mark.parametrize(("behind", "is_named"), [(4 * MINUTE, False), (6 * MINUTE, True)])
+def test_a_slow_partition_that_holds_training_up_is_named(behind, is_named, caplog):
+    traffic = Traffic(30)
+    traffic.clicks["sent"][traffic.partition("clicks", 2) == 1] += behind
+    world = traffic.world().start().run(25 * 60)
+    assert world.scrape()["ftrl_partition_lag_seconds", "clicks", "1"] == pytest.approx(behind / 1000, abs=20)
+    named = {(each.topic, *each.partitions) for each in caplog.records if "hold training up" in each.message}
+    assert named == ({("clicks", 1)} if is_named else set())
+
+
 def test_lags_are_exported_for_at_most_64_partitions_of_a_stream():
     world = Traffic(3).world((100, 3)).start().run(120)
     streams = [key[1] for key in world.scrape() if key[0] == "ftrl_partition_lag_seconds"]
