@@ -84,7 +84,7 @@ class Topic:
         return Messages(values, None, np.array([stamp_ms for *_, stamp_ms in records], np.int64))
 
     def look(self):
-        at_s = math.floor(self.world.now_s)
+        at_s = self.world.now_s // self.world.look_every_s * self.world.look_every_s
         return Look(at_s, self.ends(at_s) if self.reachable else {})
 
     def starts(self):
@@ -95,7 +95,7 @@ class Topic:
 
     readable_ends = true_ends
 
-    def reader(self, rules=None):
+    def reader(self, partitions=1):
         return _Reader(self)
 
     def peeker(self):
@@ -154,6 +154,8 @@ class World:
     def __init__(self, seed=0, partitions=(1, 1), batch=200, tick_s=0.25, model=None, **settings):
         self.rng, self.now_s = random.Random(seed), 0.0
         self.batch, self.tick_s = batch, tick_s
+        # A partition that is still written is only seen at its end if it is read between two looks.
+        self.look_every_s = 1
         self.settings = parse_settings(
             {
                 "features.bits": 12,

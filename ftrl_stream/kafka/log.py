@@ -69,8 +69,10 @@ class TopicLog:
             raise FtrlError(f'The topic "{self.topic}" was deleted and created again.\n{HOW_TO_GO_ON}')
         return self._look
 
-    def reader(self, rules: Config | None = None) -> Reader:
-        return Reader(self._cluster, self.topic, self._with_keys, self._to_json, rules)
+    def reader(self, rules: Config | None = None, partitions: int = 1) -> Reader:
+        """For a reader that must keep so many `partitions` in step."""
+        consumer = self._cluster.consumer(rules, partitions)
+        return Reader(consumer, self.topic, self._with_keys, self._to_json)
 
     def starts(self) -> dict[int, int]:
         return self._await_offsets(self._watcher, OFFSET_BEGINNING)

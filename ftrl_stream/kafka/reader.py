@@ -7,11 +7,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import Array, Messages, Texts
-from ftrl_stream.kafka.clients import Cluster, Config
 from ftrl_stream.kafka.values import RegistryOutage, ToJson
 from ftrl_stream.logs import log
 
@@ -42,17 +41,18 @@ _NOTHING = Records(Messages(Texts.of([]), None, _NO_NUMBERS), _NO_NUMBERS, _NO_N
 
 
 class Reader:
-    def __init__(
-        self, cluster: Cluster, topic: str, with_keys: bool, to_json: ToJson, rules: Config | None = None
-    ) -> None:
+    def __init__(self, consumer: Consumer, topic: str, with_keys: bool, to_json: ToJson) -> None:
         self._topic, self._with_keys, self._to_json = topic, with_keys, to_json
         self.outage: RegistryOutage | None = None  # what holds the records up, if anything
-        self._consumer = cluster.consumer(rules)
+        self._consumer = consumer
+        self._assigned = self._most_assigned = 0
         self._records_read = 0
         self._has_asked_for_leaders = False
 
     def add(self, offsets: Mapping[int, int]) -> None:
         self._consumer.incremental_assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+        self._assigned += len(offsets)
+        self._most_assigned = max(self._most_assigned, self._assigned)
         if offsets and not self._has_asked_for_leaders:
             # A client that is connected already would ask only at its next tick, up to a second later.
             self._has_asked_for_leaders = True
@@ -61,11 +61,11 @@ class Reader:
 
     def remove(self, partitions: set[int]) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, number) for number in partitions])
+        self._assigned -= len(partitions)
 
     def read(self, wait: bool, most: int | None = None) -> Records:
         """With `wait`, blocks for up to 50 ms. Raises `FtrlError` where records are lost or forbidden."""
-        # Batches start small, or a short range would be overshot by more than it holds.
-        most = most or min(_FIRST_BATCH_RECORDS + self._records_read // 32, _BATCH_RECORDS)
+        most = most or self._batch_records()
         parts, size_bytes, deadline_s = [], 0, time.monotonic() + _WAIT_S * wait
         for done in range(0, most, _PART_RECORDS):
             asked = min(most - done, _PART_RECORDS)
@@ -82,6 +82,12 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _batch_records(self) -> int:
+        # While most partitions are paused, a whole batch would carry the others far ahead of them.
+        share = max(_BATCH_RECORDS * self._assigned // max(self._most_assigned, 1), _PART_RECORDS)
+        # Batches start small, or a short range would be overshot by more than it holds.
+        return min(_FIRST_BATCH_RECORDS + self._records_read // 32, share)
 
     def _read_part(self, wait_s: float, most: int) -> Records:
         batch, exhausted_at = self._fetch(wait_s, most)
