@@ -15,19 +15,25 @@ def with_clocks(partition, settings, votes_for_a_jump):
     """Each event of a partition, with its clock by then: the median of 15 stamps, with jumps confirmed."""
     step = max(settings.window_ms // 20, settings.grace_ms)
     stamps, clock, votes, start, target = [-math.inf] * 15, -math.inf, 0, None, None
+    usual, allowance = 1024 * step, step
     for event in partition:
+        before = max(statistics.median(stamps), clock)
         stamps = [*stamps[1:], event["timestamp"]]
         median = statistics.median(stamps)
-        if median <= clock + step:
+        allowance = min(allowance + usual // 256, step)
+        usual += (min(median - before, step) if median > before else 0) - usual // 1024
+        if median <= clock + allowance:
+            allowance -= median - clock if median > clock else 0
             clock = max(clock, median)
             votes = max(votes - 2 * (median >= clock - step), 0)
         else:
             if not votes or median < target - step:
                 start = target = median
-            elif target < median <= target + step:
-                target = median
+            elif target < median <= target + allowance:
+                allowance, target = allowance - (median - target), median
             votes = min(votes + 1, votes_for_a_jump)
             if votes == votes_for_a_jump and median >= start + settings.grace_ms:
+                usual = target - start if clock == -math.inf else usual
                 clock, votes = max(clock, target), 0
         yield event, clock
 

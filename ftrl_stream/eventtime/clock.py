@@ -17,6 +17,8 @@ STAMPS = 15
 # A jump is believed after this many votes, which a burst of a thousand messages cannot give.
 JUMP_VOTES = 1200
 _VOTES_AGAINST = 2  # for each message that keeps to the old time
+# Time may rise four times as fast, for each message, as it did over about the last 1,024.
+_PACE_MESSAGES, _PACE_FACTOR = 1024, 4
 
 
 class Jump(NamedTuple):
@@ -24,19 +26,27 @@ class Jump(NamedTuple):
 
     votes: int = 0
     first_ms: int = END
-    last_ms: int = END  # follows small steps only, so that a second jump needs evidence of its own
+    last_ms: int = END  # rises only as a clock may, so that a second jump needs evidence of its own
+
+
+class Pace(NamedTuple):
+    """How far a clock may rise with no evidence. At first, any small step will do."""
+
+    usual_ms: int = END  # by how much the time has lately risen in `_PACE_MESSAGES`
+    allowance_ms: int = END  # each message adds to it, up to the largest step, and each rise uses it up
 
 
 class Clock(Struct, frozen=True):
-    """Follows the median of a partition's last 15 stamps upwards, as long as that rises in small steps.
+    """Follows the median of a partition's last 15 stamps upwards, in small steps and near its usual pace.
 
-    A larger step is a jump, and so is the partition's first time. The clock makes a jump once `JUMP_VOTES`
-    messages and one grace of the new time have confirmed it.
+    Any other rise is a jump, and so is the partition's first time. The clock makes a jump once
+    `JUMP_VOTES` messages and one grace of the new time have confirmed it.
     """
 
     now_ms: int = BEGINNING
     stamps_ms: Array = field(default_factory=lambda: np.full(STAMPS, BEGINNING))
     jump: Jump = Jump()
+    pace: Pace = Pace()
 
     @property
     def median_ms(self) -> int:
@@ -61,10 +71,10 @@ class Clock(Struct, frozen=True):
         """
         ring_ms, readings_ms = self.stamps_ms.copy(), np.empty(len(rows), np.int64)
         rule = (settings.grace_ms, largest_step_ms(settings), JUMP_VOTES)
-        now_ms, oldest, *jump = _advance(
-            (self.now_ms, *self.jump), ring_ms, rows, messages, rule, readings_ms
-        )
-        return Clock(now_ms, np.concatenate([ring_ms[oldest:], ring_ms[:oldest]]), Jump(*jump)), readings_ms
+        state = (self.now_ms, *self.jump, *self.pace)
+        oldest, now_ms, jump, pace = _advance(state, ring_ms, rows, messages, rule, readings_ms)
+        stamps_ms = np.concatenate([ring_ms[oldest:], ring_ms[:oldest]])
+        return Clock(now_ms, stamps_ms, Jump(*jump), Pace(*pace)), readings_ms
 
 
 def largest_step_ms(settings: JoinSettings) -> int:
@@ -133,25 +143,30 @@ def _advance(
     messages: Array,
     rule: tuple[int, int, int],
     readings_ms: Array,
-) -> tuple[int, int, int, int, int]:
-    """Returns the clock, the place of the ring's oldest stamp, and the fields of the `Jump`."""
-    now_ms, votes, first_ms, last_ms = state
+) -> tuple[int, int, tuple[int, int, int], tuple[int, int]]:
+    """Returns the place of the ring's oldest stamp, the clock, and the fields of its `Jump` and `Pace`."""
+    now_ms, votes, first_ms, last_ms, usual_ms, allowance_ms = state
     grace_ms, step_ms, enough_votes = rule
     oldest, later, message = 0, _count_after(ring_ms, now_ms), -1
+    median_ms = _median_from(ring_ms, now_ms, later)[0]
+    usual_ms = min(usual_ms, step_ms * _PACE_MESSAGES)
     for index in range(len(rows)):
         row = rows[index]
         if row["reason"]:
             # A bad record's turn only decides which range counts it, so the median needs no confirming.
-            row["turn_ms"] = max(row["time_ms"], _median_from(ring_ms, now_ms, later)[0] - grace_ms)
+            row["turn_ms"] = max(row["time_ms"], max(median_ms, now_ms) - grace_ms)
             readings_ms[index] = now_ms
             continue
         if messages[index] != message:
-            message = messages[index]
+            message, before_ms = messages[index], max(median_ms, now_ms)
             later += (row["time_ms"] > now_ms) - (ring_ms[oldest] > now_ms)
             ring_ms[oldest] = row["time_ms"]
             oldest = oldest + 1 if oldest + 1 < STAMPS else 0
             median_ms, after_median = _median_from(ring_ms, now_ms, later)
-            if median_ms <= now_ms + step_ms:
+            allowance_ms = min(allowance_ms + _PACE_FACTOR * usual_ms // _PACE_MESSAGES, step_ms)
+            usual_ms += min(max(median_ms - before_ms, 0), step_ms) - usual_ms // _PACE_MESSAGES
+            if median_ms <= now_ms + allowance_ms:
+                allowance_ms -= median_ms - now_ms
                 now_ms, later = median_ms, after_median
                 # Stamps far behind the clock say nothing about whether its time goes on.
                 if votes and _count_after(ring_ms, now_ms - step_ms - 1) > STAMPS // 2:
@@ -159,12 +174,14 @@ def _advance(
             else:
                 if not votes or median_ms < last_ms - step_ms:
                     first_ms = last_ms = median_ms
-                elif median_ms <= last_ms + step_ms:
-                    last_ms = max(last_ms, median_ms)
+                elif last_ms < median_ms <= last_ms + allowance_ms:
+                    allowance_ms, last_ms = allowance_ms - (median_ms - last_ms), median_ms
                 votes = min(votes + 1, enough_votes)
                 if votes == enough_votes and median_ms - first_ms >= grace_ms:
+                    if now_ms == BEGINNING:
+                        usual_ms = last_ms - first_ms
                     now_ms, votes = max(now_ms, last_ms), 0
                     later = _count_after(ring_ms, now_ms)
         row["turn_ms"] = max(row["time_ms"], now_ms - grace_ms)
         readings_ms[index] = now_ms
-    return now_ms, oldest, votes, first_ms, last_ms
+    return oldest, now_ms, (votes, first_ms, last_ms), (usual_ms, allowance_ms)

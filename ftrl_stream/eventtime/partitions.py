@@ -36,11 +36,12 @@ class Habit:
     """A partition's usual offsets for each millisecond of event time, over the last one or two windows."""
 
     rate: float = 0.0  # 0 until there are enough records to tell
+    rough_rate: float = field(init=False)  # from however few, which is good enough for a sum over partitions
     _marks: list[tuple[int, int]] = field(default_factory=list)  # up to two earlier times, and their offsets
     _is_inherited: bool = field(init=False)  # from a checkpoint, which knows more than a short stretch does
 
     def __post_init__(self) -> None:
-        self._is_inherited = self.rate > 0
+        self.rough_rate, self._is_inherited = self.rate, self.rate > 0
 
     def observe(self, stretch: Stretch, median_ms: int, settings: JoinSettings) -> None:
         if median_ms == BEGINNING:
@@ -49,17 +50,17 @@ class Habit:
         marks = self._marks = [mark for mark in self._marks if mark[0] <= median_ms]
         if not marks:
             rows = stretch.records.rows
-            stamps_ms = sorted(rows["time_ms"][rows["reason"] == Reason.NONE][:STAMPS].tolist()) or [
-                median_ms
-            ]
+            first_ms = rows["time_ms"][rows["reason"] == Reason.NONE][:STAMPS]
+            stamps_ms = sorted(first_ms.tolist()) or [median_ms]
             marks.append((min(stamps_ms[len(stamps_ms) // 2], median_ms), int(stretch.offsets[0])))
         offset = stretch.next_offset
         if median_ms >= marks[-1][0] + settings.window_ms and offset >= marks[-1][1] + _HABIT_RECORDS:
             marks[:] = marks[-1], (median_ms, offset)
         span_ms, count = median_ms - marks[0][0], offset - marks[0][1]
         shortest_ms = settings.window_ms if self._is_inherited else min(settings.idle_ms, settings.window_ms)
-        if span_ms >= shortest_ms and count >= _HABIT_RECORDS:
-            self.rate = count / span_ms
+        if span_ms >= shortest_ms and (count >= _HABIT_RECORDS or not self.rate):
+            self.rough_rate = count / span_ms
+            self.rate = self.rough_rate if count >= _HABIT_RECORDS else 0
 
 
 @dataclass
@@ -107,6 +108,11 @@ class Partition:
         return self.next_offset >= self.end_offset
 
     @property
+    def reached_ms(self) -> int:
+        """The time at which a silence would have begun."""
+        return max(self.tip_ms, self.clock.now_ms)
+
+    @property
     def rest_s(self) -> float:
         """For how long nothing has been written to the partition that could move its time."""
         if self.end_offset == math.inf:
@@ -138,7 +144,8 @@ class Partition:
         self.written_offset = max(self.written_offset, self.next_offset)
         if len(stretch.records):
             tip_ms, self.median_ms, self.tip_ms = self.tip_ms, clock.median_ms, clock.tip_ms
-            if self.tip_ms > tip_ms:
+            # Stamps that are far behind the clock cannot move it, however they rise.
+            if self.tip_ms > max(tip_ms, clock.now_ms - settings.allowed_lateness_ms):
                 self._calm_since_s = math.inf
             self.habit.observe(stretch, self.median_ms, settings)
             self._batches.append((clock.now_ms, size_bytes := stretch.records.own_bytes))

@@ -66,14 +66,15 @@ class RewindIndex:
         """`clock` stands at the end of `stretch`. Early impressions may take up to `room_bytes` in all."""
         marks, rows, time_ms = self._marks, stretch.records.rows, max(clock.now_ms, clock.median_ms)
         early_from_ms, early = time_ms + _early_allowance_ms(self._settings), []
-        latest_ms = int(rows["turn_ms"].max(initial=BEGINNING))
+        is_valid = rows["reason"] == Reason.NONE
+        latest_ms = int(rows["turn_ms"].max(where=is_valid, initial=BEGINNING))
         if latest_ms > early_from_ms:
             is_early = rows["turn_ms"] > early_from_ms
-            found = stretch.records.take(is_early & (rows["reason"] == Reason.NONE))
+            found = stretch.records.take(is_early & is_valid)
             if self._early_bytes + found.own_bytes <= room_bytes:
                 early = [Events.concatenate([found])] if len(found) else []
                 self._early_bytes += sum(part.size_bytes for part in early)
-                latest_ms = int(rows["turn_ms"].max(where=~is_early, initial=BEGINNING))
+                latest_ms = int(rows["turn_ms"].max(where=is_valid & ~is_early, initial=BEGINNING))
             elif time_ms > BEGINNING:
                 # A stamp from next year would otherwise hold the mark back until retention took it.
                 latest_ms = min(latest_ms, time_ms + max(self._settings.ahead_ms, lead_ms(self._settings)))

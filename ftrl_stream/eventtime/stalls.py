@@ -78,7 +78,9 @@ class StallDetector:
                 self._silences[number] = _Silence(partition.looked_s, offsets, rates, offsets)
 
     def silent_s(self, number: int) -> float:
-        return self._own[number].looked_s - self._silences[number].began_s
+        """Since the partition's last record, or its last one that could move its time."""
+        partition = self._own[number]
+        return max(partition.looked_s - self._silences[number].began_s, partition.rest_s)
 
     def is_stalled(self, number: int, lag_ms: int) -> bool:
         """Whether a partition that rests at its end should have had records, which went nowhere else.
@@ -96,7 +98,8 @@ class StallDetector:
         self._compare(silence)
 
         # Event time as the traffic tells it. Old data may be flowing in faster than the wall clock runs.
-        traffic, wall_ms = self._traffic_since(silence.offsets, silence.rates), 1000 * self.silent_s(number)
+        written_s = self._own[number].looked_s - silence.began_s
+        traffic, wall_ms = self._traffic_since(silence.offsets, silence.rates), 1000 * written_s
         elapsed_ms = max(
             count / usual if usual > 0 else wall_ms * (count > 0)
             for count, usual in (
@@ -142,6 +145,6 @@ class StallDetector:
             return {}
         time_ms = max(each.median_ms for each in partitions.values())
         return {
-            number: each.habit.rate * min(self._memory_ms / max(time_ms - each.median_ms, 1), 1) ** 2
+            number: each.habit.rough_rate * min(self._memory_ms / max(time_ms - each.reached_ms, 1), 1) ** 2
             for number, each in partitions.items()
         }

@@ -12,6 +12,8 @@ from ftrl_stream.eventtime.stalls import Partitions, StallDetector
 _STALL_WINDOWS = 4
 # A click topic that has never had a click counts as stalled after this many impressions.
 _FIRST_IMPRESSIONS = 200
+# Chance alone never leaves out so many records, as it may the few that make a stall.
+_DEAD_RECORDS = 30
 # A partition that has been silent for so long has no habit any more.
 _DEAD_FOR_MS = 86_400_000
 
@@ -93,33 +95,41 @@ class Watermarks:
         return Progress(impressions, clicks, impressions.flow is Flow.IDLE, lost_from_ms if is_lost else END)
 
     def _statuses(self, stream: int, head_ms: int, wall_ms: int) -> dict[int, PartitionStatus]:
-        partitions, detector = self._topics[stream], self._detectors[stream]
-        detector.observe()
-        longest_ms, statuses = longest_stall_ms(self._settings), {}
+        partitions, statuses = self._topics[stream], {}
+        self._detectors[stream].observe()
         leading_ms = min(max(each.median_ms for each in partitions.values()), wall_ms)
         awaits_first_click = stream == 1 and self._awaits_first_click()
+        window_s = self._settings.window_ms / 1000
+        is_night = all(each.rest_s >= window_s for topic in self._topics for each in topic.values())
         for number, partition in partitions.items():
             activity, time_ms = Activity.ACTIVE, time_of(partition, self._settings, wall_ms)
             resting = is_resting(partition, self._settings)
-            has_time = partition.median_ms > BEGINNING
             lag_ms = (
-                max(max(leading_ms, head_ms if resting else BEGINNING) - partition.median_ms, 0) * has_time
+                max(leading_ms, head_ms) - partition.reached_ms
+                if resting
+                else leading_ms - partition.median_ms
             )
-            if (
-                resting
-                and lag_ms < _DEAD_FOR_MS
-                and (awaits_first_click or detector.is_stalled(number, lag_ms))
-            ):
-                is_overdue = max(lag_ms, 1000 * detector.silent_s(number)) > longest_ms
-                activity = Activity.DEAD if is_overdue else Activity.STALLED
+            lag_ms = max(lag_ms, 0) if partition.median_ms > BEGINNING else 0
+            if resting:
+                activity = (
+                    Activity.IDLE if is_night else self._silence(stream, number, lag_ms, awaits_first_click)
+                )
+            if activity in (Activity.STALLED, Activity.DEAD):
                 # The last stamp alone must not carry the watermark past the records that are waited for.
                 time_ms = max(partition.clock.now_ms, min(time_ms, partition.median_ms))
-            elif resting:
-                activity = Activity.IDLE
-            if activity is Activity.STALLED and not self._waits_for_stalls:
-                activity = Activity.IDLE
             statuses[number] = PartitionStatus(activity, time_ms, lag_ms)
         return statuses
+
+    def _silence(self, stream: int, number: int, lag_ms: int, awaits_first_click: bool) -> Activity:
+        """What to make of a partition that rests at its end."""
+        detector = self._detectors[stream]
+        if lag_ms >= _DEAD_FOR_MS or not (awaits_first_click or detector.is_stalled(number, lag_ms)):
+            return Activity.IDLE
+        silent_ms = max(lag_ms, 1000 * detector.silent_s(number))
+        if silent_ms <= longest_stall_ms(self._settings):
+            return Activity.STALLED if self._waits_for_stalls else Activity.IDLE
+        missed = self._topics[stream][number].habit.rate * silent_ms
+        return Activity.DEAD if awaits_first_click or missed >= _DEAD_RECORDS else Activity.IDLE
 
     def _awaits_first_click(self) -> bool:
         impressions, clicks = self._topics

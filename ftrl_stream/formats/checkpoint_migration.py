@@ -21,6 +21,7 @@ def from_format_1(content: Map) -> Map:
 def _place(place: Map) -> Map:
     join, settings = place["join"], place["settings"]
     memory_ms = max(settings["lateness"], settings["grace"])
+    in_outage = any(start_ms <= join["frontier_ms"] < end_ms for start_ms, end_ms in join["gaps"]["outages"])
     positions = place["positions"] and [
         topic
         | {"partitions": {n: _partition(at, join["pending"] > 0) for n, at in topic["partitions"].items()}}
@@ -35,7 +36,7 @@ def _place(place: Map) -> Map:
             "ids_from_ms": BEGINNING,
             "recent_drops": join["recent_drops"],
             "click_table": _without(join["click_table"], "earlier"),
-            "guard": _guard(join["run_count"]),
+            "guard": _guard(join["run_count"], in_outage),
             "held": _without(join["held"], "message"),
         },
         "positions": positions,
@@ -46,14 +47,14 @@ def _place(place: Map) -> Map:
 
 def _partition(position: Map, has_pending: bool) -> Map:
     return position | {
-        "clock": position["clock"] | {"jump": (0, END, END)},
+        "clock": position["clock"] | {"jump": (0, END, END), "pace": (END, END)},
         "unlearned_offset": position["offset" if has_pending else "counted_offset"],
         "usual_rate": 0.0,
         "early": position["early"] and _without(position["early"], "message"),
     }
 
 
-def _guard(run_count: Map) -> Map:
+def _guard(run_count: Map, in_outage: bool) -> Map:
     """Format 1 knows where among all examples its last 200 positives stood, which gives their rate."""
     positives = np.frombuffer(run_count["positives"][1], "<i8").tolist()
     clicks, examples = len(positives), run_count["examples"] - (positives or [0])[0]
@@ -68,7 +69,7 @@ def _guard(run_count: Map) -> Map:
         "last_click_ms": BEGINNING,
         "gap_examples": run_count["examples"] - 1 - positives[-1] if positives else 0,
         "usual_gap_clicks": 0,
-        "in_outage": False,
+        "in_outage": in_outage,
         "opening_examples": 0 if positives else -1,
         "opening_clicks": 0,
         "due_ms": ("<i8", b""),

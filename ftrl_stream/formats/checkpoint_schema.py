@@ -172,6 +172,7 @@ class StoredClock(Stored):
     now_ms: int
     stamps_ms: Int64s
     jump: tuple[int, int, int]
+    pace: tuple[int, int]
 
     def check(self) -> None:
         self.require(15, "stamps_ms")

@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 from ftrl_stream.events import Array, Reason
 
+_MOST_TURNS = 100_000  # for each reason. The drops of older ones count as lying within any run.
+
 
 class Books(Struct):
     """For one stream: read = used + dropped + what the join still holds."""
@@ -44,6 +46,10 @@ class RecentDrops(Struct):
             turns_ms, counts = np.unique(rows["turn_ms"][rows["reason"] == reason], return_counts=True)
             for turn_ms, count in zip(turns_ms.tolist(), counts.tolist(), strict=True):
                 by_turn[turn_ms] = by_turn.get(turn_ms, 0) + count
+            # While nothing valid comes, no time passes that would let the old ones go.
+            if len(by_turn) > _MOST_TURNS:
+                for turn_ms in sorted(by_turn)[: -_MOST_TURNS // 2]:
+                    del by_turn[turn_ms]
 
     def since(self, start_ms: int) -> "RecentDrops":
         return RecentDrops(

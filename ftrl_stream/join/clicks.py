@@ -83,6 +83,14 @@ class ClickTable:
             _link(self.index, self.clicks, 0)
         return unmatched
 
+    def shed_before_ms(self, settings: JoinSettings) -> int | None:
+        """If the table is too large, the turn to `expire` before. A fair share goes, as that is slow."""
+        most = min(settings.max_held, settings.max_memory // CLICK_BYTES)
+        if self._count <= most:
+            return None
+        last = self._count - most * 7 // 8 - 1
+        return int(np.partition(self.clicks["turn_ms"], last)[last]) + 1
+
     def _make_room(self, count: int) -> None:
         size, kept = max(count + count // 2, _FEWEST_CLICKS), self.clicks
         # An open hash table. A word has the top half of an ID's hash, and its last click's place plus 1.

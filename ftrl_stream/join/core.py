@@ -251,12 +251,12 @@ class Join:
             self.impressions.drop(Reason.OVERFLOW, shed)
 
     def _keep_clicks(self, rows: Array, counted: Array) -> None:
-        table, settings = self.click_table, self.settings
+        table = self.click_table
         table.add(rows, counted)
-        if self._must_shed(len(table), len(table) * CLICK_BYTES, "clicks", "join.window"):
-            # Each time takes a pass over all clicks, so a fair share of them goes.
-            excess = len(table) - min(settings.max_held, settings.max_memory // CLICK_BYTES) * 7 // 8
-            before_ms = int(np.partition(table.clicks["turn_ms"], excess - 1)[excess - 1]) + 1
+        before_ms = table.shed_before_ms(self.settings)
+        if before_ms is not None and self._must_shed(
+            len(table), len(table) * CLICK_BYTES, "clicks", "join.window"
+        ):
             self._clicks_from_ms = max(self._clicks_from_ms, before_ms)
             self.clicks.drop(Reason.OVERFLOW, table.expire(before_ms))
 

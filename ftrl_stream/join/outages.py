@@ -95,7 +95,7 @@ class OutageGuard:
         clicked = np.flatnonzero(delays_ms < END)
         due_ms = np.append(self._due_ms, rows["turn_ms"][clicked] + delays_ms[clicked])
         due_ms.sort(kind="stable")
-        self._held.append(examples)
+        self._held += [examples] if len(examples) else []
         rule = (self._window_ms, lost_from_ms, 12 if examples.values.size else 4, HELD_BYTES)
         done = 0
         while done < len(rows):

@@ -87,6 +87,7 @@ class _BlockSource:
         self._next_block: dict[int, int] = {}
         self._following: set[int] = set()
         self._direct_until: dict[int, int] = {}
+        self._is_direct_next = False
 
     def add(self, offsets: Mapping[int, int]) -> None:
         self._wanted |= offsets
@@ -97,8 +98,11 @@ class _BlockSource:
         self._wanted = {number: at for number, at in self._wanted.items() if number not in partitions}
 
     def read(self, wait: bool) -> Scanned:
-        if self._direct_until:
-            return self._read_direct(wait)
+        # The two ways take turns, or the partitions that are read one way would hold the others' time back.
+        self._is_direct_next = bool(self._direct_until) and not self._is_direct_next
+        if self._is_direct_next:
+            return self._read_direct(wait and not self._following)
+        wait = wait and (bool(self._following) or not self._direct_until)
         self._follow()
         before, taken = dict(self._wanted), []
         for number, offset, data in self._reader.read_values(wait, _BLOCKS_AT_ONCE):
@@ -128,7 +132,7 @@ class _BlockSource:
 
     def _follow(self) -> None:
         # An added partition has no blocks until a worker has made room for them.
-        new = self._blocks.partitions() & (self._wanted.keys() - self._following)
+        new = self._blocks.partitions() & (self._wanted.keys() - self._following - self._direct_until.keys())
         if unknown := new - self._next_block.keys():
             found = self._blocks.find({number: self._wanted[number] for number in unknown})
             self._next_block |= {number: found[number] for number in unknown}

@@ -54,6 +54,9 @@ class Stripper:
                 (rows["reason"] == Reason.NONE) & (rows["time_ms"] >= self._complete_from_ms)
             )
             self._table.add(rows, counted=np.ones(len(rows), bool))
+            if (before_ms := self._table.shed_before_ms(self._settings)) is not None:
+                self._complete_from_ms = max(self._complete_from_ms, before_ms)
+                self._table.expire(before_ms)
 
     def strip(self, rows: Array) -> int:
         """Returns how many of `rows` have lost their tokens."""

@@ -23,7 +23,7 @@ RESUMPTIONS = {
 
 
 def wrong_stamps(kind, stream, error, moment="midday", minutes=40):
-    """`kind` is a burst's size, "scattered", "exploded", "host" or "flushing host"."""
+    """`kind` is a burst's size, "scattered", "queue", "long queue", "exploded", "host" or "flushing host"."""
     at = MOMENTS[moment]
     traffic = Traffic(minutes, night_at=NIGHT_AT if at > HOUR else None)
     records = getattr(traffic, stream)
@@ -33,6 +33,9 @@ def wrong_stamps(kind, stream, error, moment="midday", minutes=40):
             records["sent"][is_own] += 8 * SECOND - records["sent"][is_own] % (8 * SECOND)
     elif kind == "exploded":
         traffic.add_strangers("impressions", 1, at, at + error, items=1000)
+    elif kind in ("queue", "long queue"):  # what a phone has gathered while it was offline
+        count = 100 if kind == "queue" else 1000
+        traffic.add_strangers(stream, count, at, at + np.arange(count) * error // count)
     elif kind == "scattered":
         traffic.add_strangers(stream, 1000, at, at + traffic.rng.integers(MINUTE, 59 * MINUTE, 1000))
     else:

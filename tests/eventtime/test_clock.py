@@ -53,6 +53,17 @@ def test_a_jump_needs_1200_messages_and_one_grace(count, every_ms, is_followed):
     assert (clock_after(STEADY, 10**7 + np.arange(count) * every_ms) >= 10**7) == is_followed
 
 
+@pytest.mark.parametrize(("every_ms", "is_followed"), [(390, True), (1000, False)])
+def test_small_steps_are_followed_only_near_the_usual_pace(every_ms, is_followed):
+    rising = STEADY[-1] + np.arange(1000) * every_ms
+    assert (clock_after(STEADY, rising) > STEADY[-1] + 120_000) == is_followed
+
+
+def test_a_clock_catches_up_with_traffic_that_has_thinned_for_good():
+    thin = STEADY[-1] + np.arange(2600) * 5000
+    assert clock_after(STEADY, thin) == thin[-8]
+
+
 def test_an_exploded_message_has_one_vote():
     messages = np.append(np.arange(2000), np.full(2000, 2000))
     assert clock_after(STEADY, 10**7 + STEADY, messages=messages) <= STEADY[-1]

@@ -159,7 +159,7 @@ def test_a_restart_is_refused_only_if_retention_has_taken_what_was_not_learned(l
     # A checkpoint right after a restart must know as much as the one before it.
     world.start().checkpoint()
     world.impressions.deleted_before = {0: 100}
-    with pytest.raises(FtrlError, match="deleted offsets 0 to 99") if is_lost else nullcontext():
+    with pytest.raises(FtrlError, match=r"deleted offsets \d+ to 99") if is_lost else nullcontext():
         assert world.finish(until_ms=70_000).examples == 7000
 
 

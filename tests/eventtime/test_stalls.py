@@ -1,12 +1,15 @@
 """A partition that falls silent against its habit is waited for. Settings are the defaults."""
 
+from operator import itemgetter
+
 import numpy as np
 import pytest
 
 from tests.eventtime import faults
 from tests.eventtime.faults import RESUMPTIONS, STREAMS, dead_partition
 from tests.untidy import HOUR, MINUTE, SECOND, WINDOW, Traffic
-from tests.world import T0
+from tests.world import T0, World, click
+from tests.world import traffic as tidy_traffic
 
 FOUR = (4, 4)
 START, BOUND = 12 * MINUTE, 4 * WINDOW + 30 * SECOND
@@ -80,6 +83,31 @@ def test_a_producer_that_sticks_to_one_partition_at_a_time_is_no_stall(few_spare
     for _ in range(20):
         assert learned_until(world.run(60)) > 1000 * world.now_s - WINDOW - 5 * MINUTE
     assert traffic.score(world.labels, 25 * MINUTE).wrong == 0
+
+
+@pytest.mark.parametrize(("per_s", "partitions"), [(0.25, (1, 1)), (1, (2, 12))])
+def test_a_few_clicks_an_hour_are_neither_a_stall_nor_an_outage(per_s, partitions):
+    traffic = Traffic(14 * 60, per_s, rate=0.01)
+    world = traffic.world(partitions)
+    world.tick_s = 30
+    world.start().run(HOUR / 1000)
+    while world.now_s < 13 * 3600:
+        assert learned_until(world.run(300)) > 1000 * world.now_s - 2 * WINDOW
+        assert "dead" not in {state for *_, state in silent(world)}
+    assert traffic.score(world.labels, 12 * HOUR).wrong == 0
+
+
+def test_records_that_are_filtered_out_do_not_make_a_night_a_stall():
+    impressions, clicks = tidy_traffic(0, 12_000, every_ms=100)
+    views = [click("view", second * 1000, kind="view") for second in range(3600)]
+    world = World(batch=20_000, tick_s=5, clicks__where={"kind": "click"})
+    world.has_old_data, world.look_every_s = False, 15
+    world.impressions.write_live(impressions)
+    world.clicks.write_live(
+        sorted([each | {"kind": "click"} for each in clicks] + views, key=itemgetter("timestamp"))
+    )
+    assert len(world.start().run(33 * 60).labels) == 12_000
+    assert silent(world.run(25 * 60)) == set()
 
 
 def test_the_last_impressions_before_a_night_are_learned_a_window_later(caplog):

@@ -9,7 +9,7 @@ from tests.eventtime import faults
 from tests.eventtime.faults import ERRORS, MOMENTS, STREAMS
 from tests.untidy import MINUTE, SECOND, WINDOW, Traffic
 
-KINDS = [8, 100, 1000, "scattered", "exploded", "host", "flushing host"]
+KINDS = [8, 100, 1000, "scattered", "queue", "long queue", "exploded", "host", "flushing host"]
 
 
 def some(cases, count):
@@ -41,6 +41,23 @@ def test_wrong_stamps_cost_only_their_own_records(kind, stream, error, moment, k
         world = run(traffic.end, kafka_time=kafka_time)
         assert traffic.score(world.labels).wrong < 0.001
         world.assert_books_balance()
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_queue_of_stamps_that_rise_in_small_steps_costs_only_its_own_records(stream):
+    traffic = faults.wrong_stamps("queue", stream, 41 * MINUTE)
+    assert traffic.score(traffic.replay(partitions=(1, 1)).labels).wrong == 0
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_host_with_a_reset_clock_and_a_partition_of_its_own_does_not_stop_training(stream):
+    traffic = Traffic(80, per_s=10, rate=0.3)
+    is_own = (traffic.partition(stream, 2) == 0) & (getattr(traffic, stream)["sent"] > 15 * MINUTE)
+    traffic.restamp(stream, is_own, -400 * faults.DAY)
+    world = traffic.world()
+    world.look_every_s = 15
+    world.start().run(75 * 60)
+    assert traffic.score(world.labels, 60 * MINUTE).wrong < 0.001
 
 
 @pytest.mark.parametrize("per_s", [0.05, 1])

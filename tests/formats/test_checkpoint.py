@@ -115,6 +115,16 @@ def test_a_checkpoint_of_format_1_that_lacks_a_part_is_refused():
         decode_checkpoint(CHECKPOINT._replace(format=1).pack(content))
 
 
+@pytest.mark.parametrize(("end_ms", "goes_on"), [(1, True), (0, False)])
+def test_an_outage_that_format_1_knows_of_goes_on(end_ms, goes_on):
+    content = content_of(FORMAT_1.read_bytes())
+    join = content["place"]["join"]
+    join["gaps"]["outages"] = [[join["frontier_ms"] - 9000, join["frontier_ms"] + end_ms]]
+    assert (
+        decode_checkpoint(CHECKPOINT._replace(format=1).pack(content)).place.join.guard.in_outage == goes_on
+    )
+
+
 def checkpoint_with(settings):
     join = Join(settings.join, Span()).state()
     place = Place(settings.impressions, settings.clicks, settings.join, join, positions=None)

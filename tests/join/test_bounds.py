@@ -6,7 +6,8 @@ import pytest
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.formats.checkpoint import decode_checkpoint
 from tests.untidy import MINUTE, Traffic
-from tests.world import impression, replayed
+from tests.world import T0, World, impression, replayed
+from tests.world import traffic as tidy_traffic
 
 
 def flooded(count):
@@ -48,6 +49,17 @@ def test_impressions_whose_time_stands_still_do_not_stop_a_trainer():
     assert traffic.score(world.labels).mislabelled == 0
     assert traffic.score(world.labels).lost < 0.5
     world.assert_books_balance()
+
+
+def test_a_long_run_of_bad_records_takes_no_memory_and_holds_no_restart_back(monkeypatch):
+    monkeypatch.setattr("ftrl_stream.join.books._MOST_TURNS", 1000)
+    world, (impressions, clicks) = World(batch=5000, tick_s=5), tidy_traffic(0, 3000, every_ms=100)
+    world.impressions.write_live(impressions + [{"timestamp": T0 + 300_000 + 100 * n} for n in range(20_000)])
+    world.clicks.write_live(clicks)
+    world.start().run(2400).checkpoint()
+    assert len(decode_checkpoint(world.saved).place.join.recent_drops[0].counts["no_id"]) <= 1000
+    world.impressions.deleted_before = {0: 20_000}
+    assert world.start().run(10).summary().dropped["impressions"] == {"no_id": 20_000}
 
 
 def test_a_checkpoint_holds_no_long_run_of_negatives(monkeypatch):
