@@ -1,5 +1,6 @@
 """Rows as named columns, the form in which a checkpoint holds them. It outlives changes to a row's layout."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from ftrl_stream.events import ROW, Array, Events
 Columns = dict[str, Array]
 
 
-def to_columns(rows: Array, leave_out: str = "") -> Columns:
-    return {name: rows[name].copy() for name in rows.dtype.names or () if name != leave_out}
+def to_columns(rows: Array, leave_out: Collection[str] = ()) -> Columns:
+    return {name: rows[name].copy() for name in rows.dtype.names or () if name not in leave_out}
 
 
 def from_columns(columns: Columns, dtype: np.dtype[Any]) -> Array:
@@ -21,7 +22,7 @@ def from_columns(columns: Columns, dtype: np.dtype[Any]) -> Array:
 
 
 def store_events(events: Events) -> Columns:
-    return to_columns(events.rows, leave_out="message") | {
+    return to_columns(events.rows, leave_out=("message", "lead_s")) | {
         "hashes": events.hashes,
         "values": events.values,
         "ids": events.ids,

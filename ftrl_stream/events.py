@@ -118,6 +118,7 @@ ROW = np.dtype(
         ("id_end", np.uint32),
         ("label", np.uint8),
         ("reason", np.uint8),
+        ("lead_s", np.uint16),  # for a record of a topic, how far its stamp is ahead of Kafka's timestamp
     ],
     align=True,
 )

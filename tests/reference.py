@@ -26,13 +26,16 @@ def with_clocks(partition, settings, votes_for_a_jump):
             allowance -= median - clock if median > clock else 0
             clock = max(clock, median)
             votes = max(votes - 2 * (median >= clock - step), 0)
+        elif votes > 7 and median < target - step:
+            votes -= 2
         else:
-            if not votes or median < target - step:
+            if votes <= 7:
                 start = target = median
             elif target < median <= target + allowance:
                 allowance, target = allowance - (median - target), median
             votes = min(votes + 1, votes_for_a_jump)
-            if votes == votes_for_a_jump and median >= start + settings.grace_ms:
+            has_lasted = median >= start + settings.grace_ms and stamps[-1] >= start - step
+            if votes == votes_for_a_jump and has_lasted:
                 usual = target - start if clock == -math.inf else usual
                 clock, votes = max(clock, target), 0
         yield event, clock

@@ -10,7 +10,7 @@ from ftrl_stream.check.values import is_time, share, time_units, words_of
 from ftrl_stream.config import StreamSettings
 from ftrl_stream.config.units import format_duration
 from ftrl_stream.events import BEGINNING, Array, Reason
-from ftrl_stream.eventtime.clock import drop_future, largest_step_ms, lateness_of
+from ftrl_stream.eventtime.clock import compare_with_kafka, largest_step_ms, lateness_of
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.malformed import why_malformed
 from ftrl_stream.formats.time_patterns import patterns_for
@@ -116,7 +116,7 @@ def _check_units(advice: Advice, section: str, stream: StreamSettings, units: Co
 def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> None:
     join, rows = advice.settings.join, rows.copy()
     if sample.messages.timestamps_ms is not None:
-        drop_future(rows, sample.messages.timestamps_ms[rows["message"]], join)
+        compare_with_kafka(rows, sample.messages.timestamps_ms[rows["message"]], join)
     if (future := float(np.mean(rows["reason"] == Reason.FUTURE))) > TOLERATED:
         advice.add(
             level_of_loss(future),

@@ -19,6 +19,7 @@ JUMP_VOTES = 1200
 _VOTES_AGAINST = 2  # for each message that keeps to the old time
 # Time may rise four times as fast, for each message, as it did over about the last 1,024.
 _PACE_MESSAGES, _PACE_FACTOR = 1024, 4
+_LONGEST_LEAD_MS = 65_535_000
 
 
 class Jump(NamedTuple):
@@ -34,13 +35,14 @@ class Pace(NamedTuple):
 
     usual_ms: int = END  # by how much the time has lately risen in `_PACE_MESSAGES`
     allowance_ms: int = END  # each message adds to it, up to the largest step, and each rise uses it up
+    lead_ms: int = END  # how far the stamps that the clock follows are ahead of Kafka's timestamps
 
 
 class Clock(Struct, frozen=True):
     """Follows the median of a partition's last 15 stamps upwards, in small steps and near its usual pace.
 
     Any other rise is a jump, and so is the partition's first time. The clock makes a jump once
-    `JUMP_VOTES` messages and one grace of the new time have confirmed it.
+    `JUMP_VOTES` messages and one grace of the new time have confirmed it, and Kafka's timestamps allow it.
     """
 
     now_ms: int = BEGINNING
@@ -101,10 +103,11 @@ def lateness_of(rows: Array, partitions: Array, settings: JoinSettings) -> Array
     return lateness_ms
 
 
-def drop_future(rows: Array, timestamps_ms: Array, settings: JoinSettings) -> None:
-    """Drop the records that are stamped too long after Kafka's own timestamp for them."""
-    future = (rows["time_ms"] > timestamps_ms + settings.ahead_ms) & (timestamps_ms > 0)
-    if future.any():
+def compare_with_kafka(rows: Array, timestamps_ms: Array, settings: JoinSettings) -> None:
+    """Note how far each row is stamped ahead of Kafka's own timestamp, and drop those too far ahead."""
+    leads_ms = np.where(timestamps_ms > 0, rows["time_ms"] - timestamps_ms, 0)
+    rows["lead_s"] = leads_ms.clip(0, _LONGEST_LEAD_MS) // 1000
+    if (future := leads_ms > settings.ahead_ms).any():
         rows["reason"][future & (rows["reason"] == Reason.NONE)] = Reason.FUTURE
         rows["time_ms"][future] = BEGINNING
 
@@ -143,9 +146,9 @@ def _advance(
     messages: Array,
     rule: tuple[int, int, int],
     readings_ms: Array,
-) -> tuple[int, int, tuple[int, int, int], tuple[int, int]]:
+) -> tuple[int, int, tuple[int, int, int], tuple[int, int, int]]:
     """Returns the place of the ring's oldest stamp, the clock, and the fields of its `Jump` and `Pace`."""
-    now_ms, votes, first_ms, last_ms, usual_ms, allowance_ms = state
+    now_ms, votes, first_ms, last_ms, usual_ms, allowance_ms, lead_ms = state
     grace_ms, step_ms, enough_votes = rule
     oldest, later, message = 0, _count_after(ring_ms, now_ms), -1
     median_ms = _median_from(ring_ms, now_ms, later)[0]
@@ -165,23 +168,31 @@ def _advance(
             median_ms, after_median = _median_from(ring_ms, now_ms, later)
             allowance_ms = min(allowance_ms + _PACE_FACTOR * usual_ms // _PACE_MESSAGES, step_ms)
             usual_ms += min(max(median_ms - before_ms, 0), step_ms) - usual_ms // _PACE_MESSAGES
+            own_lead_ms = 1000 * int(row["lead_s"])
             if median_ms <= now_ms + allowance_ms:
                 allowance_ms -= median_ms - now_ms
+                lead_ms = min(lead_ms, own_lead_ms) if row["time_ms"] >= median_ms else lead_ms
                 now_ms, later = median_ms, after_median
                 # Stamps far behind the clock say nothing about whether its time goes on.
                 if votes and _count_after(ring_ms, now_ms - step_ms - 1) > STAMPS // 2:
                     votes = max(votes - _VOTES_AGAINST, 0)
+            elif votes > STAMPS // 2 and median_ms < last_ms - step_ms:
+                votes -= _VOTES_AGAINST
             else:
-                if not votes or median_ms < last_ms - step_ms:
+                # The first medians of a new time are its lowest stamps.
+                if votes <= STAMPS // 2:
                     first_ms = last_ms = median_ms
                 elif last_ms < median_ms <= last_ms + allowance_ms:
                     allowance_ms, last_ms = allowance_ms - (median_ms - last_ms), median_ms
                 votes = min(votes + 1, enough_votes)
-                if votes == enough_votes and median_ms - first_ms >= grace_ms:
+                # Stamps that have run away from Kafka's timestamps wait until those have caught up.
+                is_borne_out = row["time_ms"] - max(own_lead_ms - lead_ms, 0) >= first_ms - step_ms
+                if votes == enough_votes and median_ms - first_ms >= grace_ms and is_borne_out:
                     if now_ms == BEGINNING:
                         usual_ms = last_ms - first_ms
+                    lead_ms = own_lead_ms if row["time_ms"] <= last_ms + step_ms else 0
                     now_ms, votes = max(now_ms, last_ms), 0
                     later = _count_after(ring_ms, now_ms)
         row["turn_ms"] = max(row["time_ms"], now_ms - grace_ms)
         readings_ms[index] = now_ms
-    return oldest, now_ms, (votes, first_ms, last_ms), (usual_ms, allowance_ms)
+    return oldest, now_ms, (votes, first_ms, last_ms), (usual_ms, allowance_ms, lead_ms)

@@ -52,6 +52,9 @@ class _Silence:
     rates: _Rates  # kept, as habits adapt to traffic that has moved
     compared: _Offsets  # where the last comparison of the traffic with those rates ended
     times_moved: int = 0
+    judged_s: float = -math.inf
+    # Event time as the traffic tells it. Old data may be flowing in faster than the wall clock runs.
+    elapsed_ms: float = 0.0
 
 
 class StallDetector:
@@ -90,24 +93,32 @@ class StallDetector:
         rate, silence = self._own[number].habit.rate, self._silences[number]
         if not rate or silence.times_moved >= _PLAIN_TIMES:
             return False
+        if silence.judged_s != self._own[number].looked_s:
+            self._judge(silence, number)
+        wall_ms = 1000 * (silence.judged_s - silence.began_s)
+        is_flowing = silence.elapsed_ms >= _SLOWEST_PACE * wall_ms
+        return is_flowing and rate * max(silence.elapsed_ms, lag_ms) >= _MISSED_RECORDS
+
+    def _judge(self, silence: _Silence, number: int) -> None:
+        """This takes a pass over all partitions, so it is done once for each look at their ends."""
+        silence.judged_s = self._own[number].looked_s
         # What was unknown when the silence began cannot be measured during it.
         known = silence.rates
         silence.rates = _Rates(
             known.own if known.own.get(number) else self._habits.own, known.other or self._habits.other
         )
         self._compare(silence)
-
-        # Event time as the traffic tells it. Old data may be flowing in faster than the wall clock runs.
-        written_s = self._own[number].looked_s - silence.began_s
-        traffic, wall_ms = self._traffic_since(silence.offsets, silence.rates), 1000 * written_s
-        elapsed_ms = max(
+        traffic, wall_ms = (
+            self._traffic_since(silence.offsets, silence.rates),
+            1000 * (silence.judged_s - silence.began_s),
+        )
+        silence.elapsed_ms = max(
             count / usual if usual > 0 else wall_ms * (count > 0)
             for count, usual in (
                 (traffic.own, traffic.rate - traffic.silent_rate),
                 (traffic.other, silence.rates.other),
             )
         )
-        return rate * max(elapsed_ms, lag_ms) >= _MISSED_RECORDS and elapsed_ms >= _SLOWEST_PACE * wall_ms
 
     def _measured_rates(self) -> _Rates:
         """The habits, scaled to the topics' recent ratio. They do not add up where producers take turns."""

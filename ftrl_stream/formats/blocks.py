@@ -13,12 +13,12 @@ from ftrl_stream.config import Settings
 from ftrl_stream.errors import FtrlError, SettingsError
 from ftrl_stream.events import ROW, Array, Events
 
-# Format 1 has the same layout. It hashed UUIDs as they were spelled, and stripped tokens by other clocks.
+# Format 1 lacks `lead_s`, hashed UUIDs as they were spelled, and stripped tokens by other clocks.
 FORMAT = 2
 
 _BLOCK_BYTES = 200_000  # which with one event of the most tokens allowed still fits in a Kafka message
-_ROW_COLUMNS = ("time_ms", "id_hash", "coin", "reason")
-_ROW_BYTES = 29
+_ROW_COLUMNS = ("time_ms", "id_hash", "coin", "reason", "lead_s")
+_ROW_BYTES = 31
 
 Fingerprint = dict[str, int]
 

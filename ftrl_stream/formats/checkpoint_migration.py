@@ -47,7 +47,7 @@ def _place(place: Map) -> Map:
 
 def _partition(position: Map, has_pending: bool) -> Map:
     return position | {
-        "clock": position["clock"] | {"jump": (0, END, END), "pace": (END, END)},
+        "clock": position["clock"] | {"jump": (0, END, END), "pace": (END, END, END)},
         "unlearned_offset": position["offset" if has_pending else "counted_offset"],
         "usual_rate": 0.0,
         "early": position["early"] and _without(position["early"], "message"),
@@ -63,6 +63,7 @@ def _guard(run_count: Map, in_outage: bool) -> Map:
         "examples": examples,
         "expected_rate": clicks / examples if clicks >= 100 else 0,
         "mean_delay_ms": 0,
+        "mean_spacing_ms": 0,
         "shortfall": 0,
         "short_since_ms": END,
         "last_positive_ms": BEGINNING,

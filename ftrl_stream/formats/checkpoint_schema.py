@@ -131,6 +131,7 @@ class StoredGuard(Stored):
     examples: float
     expected_rate: float
     mean_delay_ms: float
+    mean_spacing_ms: float
     shortfall: float
     short_since_ms: int
     last_positive_ms: int
@@ -172,7 +173,7 @@ class StoredClock(Stored):
     now_ms: int
     stamps_ms: Int64s
     jump: tuple[int, int, int]
-    pace: tuple[int, int]
+    pace: tuple[int, int, int]
 
     def check(self) -> None:
         self.require(15, "stamps_ms")

@@ -121,7 +121,7 @@ class Join:
             impressions=copy.deepcopy(self.impressions),
             clicks=copy.deepcopy(self.clicks),
             recent_drops=self._drops_since(self.frontier_ms),
-            click_table=to_columns(self.click_table.clicks, leave_out="earlier"),
+            click_table=to_columns(self.click_table.clicks, leave_out=["earlier"]),
             guard=self.guard.state(),
             held=store_events(self.guard.held()),
             late=self.late_clicks.state(),

@@ -25,6 +25,7 @@ _RATE_CLICKS = 2000  # after so many, older ones count half
 _SUSPICIOUS_SHORTFALL = 15
 _OUTAGE_SHORTFALL = 50  # Clicks that merely bunch up leave gaps, but no shortfall.
 _OPEN_GAP_CLICKS = 10
+_OUTAGE_SPACINGS = 20  # A flood of unclicked impressions fills the gaps, but makes them no longer.
 _FULL_GAP_CLICKS = 30  # is enough for an outage where no more examples can be held
 _TOLERATED_RATE = 0.9  # of the expected: the shortfall counts from here
 
@@ -40,6 +41,7 @@ class GuardState(Struct):
     examples: float = 0.0
     expected_rate: float = 0.0
     mean_delay_ms: float = 0.0
+    mean_spacing_ms: float = 0.0  # of the last few dozen positives
     shortfall: float = 0.0
     short_since_ms: int = END
     last_positive_ms: int = BEGINNING  # the turn of the last example that was clicked
@@ -71,6 +73,11 @@ class OutageGuard:
     @property
     def in_outage(self) -> bool:
         return bool(self._state[0]["in_outage"])
+
+    @property
+    def outage_from_ms(self) -> int:
+        """The first turn that the latest outage has dropped, or BEGINNING if that is unknown."""
+        return int(self._state[0]["drop_from_ms"])
 
     @property
     def held_count(self) -> int:
@@ -156,6 +163,9 @@ def _pass_click(state: Record) -> None:
 @inline
 def _count_click(state: Record, turn_ms: int, delay_ms: int, window_ms: int) -> bool:
     """Returns whether the held examples can be learned."""
+    # A night must not pass for the usual spacing.
+    spacing_ms = min(turn_ms - state["last_positive_ms"], _OUTAGE_SPACINGS * state["mean_spacing_ms"] + 1)
+    state["mean_spacing_ms"] += (spacing_ms - state["mean_spacing_ms"]) / 64
     state["clicks"], state["last_positive_ms"] = state["clicks"] + 1, turn_ms
     state["mean_delay_ms"] += (delay_ms - state["mean_delay_ms"]) / state["clicks"]
     if max(state["clicks"], state["examples"] * state["expected_rate"]) >= _RATE_CLICKS:
@@ -177,6 +187,18 @@ def _count_click(state: Record, turn_ms: int, delay_ms: int, window_ms: int) -> 
 def _opening_was_outage(state: Record) -> bool:
     expected = state["opening_examples"] * state["clicks"] / state["examples"]
     return bool(expected >= OUTAGE_CLICKS and state["opening_clicks"] < expected / 2)
+
+
+@inline
+def _is_outage(state: Record, turn_ms: int, is_full: bool) -> bool:
+    """Judges the gap since the last click."""
+    gap_clicks = state["gap_examples"] * state["expected_rate"]
+    if turn_ms - state["last_click_ms"] < _OUTAGE_SPACINGS * state["mean_spacing_ms"]:
+        return False
+    if is_full:
+        return bool(state["opening_examples"] < 0 or gap_clicks >= _FULL_GAP_CLICKS)
+    is_long = gap_clicks >= max(OUTAGE_CLICKS, 2 * state["usual_gap_clicks"])
+    return bool(is_long and state["shortfall"] >= max(_OUTAGE_SHORTFALL, gap_clicks / 5))
 
 
 @kernel
@@ -204,7 +226,7 @@ def _judge(
         state["gap_examples"] += 1
         state["shortfall"] += _TOLERATED_RATE * state["expected_rate"]
         is_clear = row["label"] and _count_click(state, row["turn_ms"], delays_ms[index], window_ms)
-        is_full, gap_clicks = state["held_bytes"] > most_bytes, state["gap_examples"] * state["expected_rate"]
+        is_full = state["held_bytes"] > most_bytes
 
         opening = state["opening_examples"]
         if opening > 0:
@@ -214,14 +236,7 @@ def _judge(
                 state["held"], state["opening_examples"] = state["held"] - lost, 0
                 state["held_bytes"] = state["held_bytes"] * state["held"] // (state["held"] + lost)
                 return index + 1, learned, lost
-        elif (
-            row["turn_ms"] > lost_from_ms
-            or (is_full and (opening < 0 or gap_clicks >= _FULL_GAP_CLICKS))
-            or (
-                gap_clicks >= max(OUTAGE_CLICKS, 2 * state["usual_gap_clicks"])
-                and state["shortfall"] >= max(_OUTAGE_SHORTFALL, gap_clicks / 5)
-            )
-        ):
+        elif row["turn_ms"] > lost_from_ms or _is_outage(state, row["turn_ms"], is_full):
             # Earlier examples were held for a shortfall that the outage cannot have caused.
             affected_ms = state["last_click_ms"] - _longest_delay_ms(state, window_ms)
             state["in_outage"], state["drop_from_ms"] = True, min(affected_ms, state["last_positive_ms"])

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ftrl_stream.config import JoinSettings, Settings, StreamSettings
 from ftrl_stream.config.units import format_duration
-from ftrl_stream.events import Array, Messages, Reason
-from ftrl_stream.eventtime.clock import lateness_of
+from ftrl_stream.events import END, Array, Messages, Reason
+from ftrl_stream.eventtime.clock import compare_with_kafka, lateness_of
 from ftrl_stream.features.scanner import Scanner
 
 # Many clicks miss when at least this share of them do, and at least so many.
@@ -27,6 +28,7 @@ _FIX_SPELLING = "Have all producers spell IDs alike."
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "in another letter case": str.casefold,
     "with quotes, braces or spaces around it": lambda text: text.strip("\\\"'{} \t").casefold(),
+    "with and without dashes": lambda text: text.replace("-", "").casefold(),
     "with a prefix that only one of the two has": lambda text: re.sub(
         r"^[A-Za-z]\w{0,15}?[-_:/.|#]", "", text
     ),
@@ -122,6 +124,10 @@ def _misspellings(shown_ids: list[str], strays: list[str]) -> Counter[str]:
 def _scan(glimpse: Glimpse, stream: StreamSettings, settings: JoinSettings) -> tuple[list[str], Array, Array]:
     """The valid records' IDs and times, and how far behind its partition each came. Files are sorted."""
     events = Scanner(None, stream, keep_ids=True).scan(glimpse.messages)
+    if (timestamps_ms := glimpse.messages.timestamps_ms) is not None:
+        compare_with_kafka(
+            events.rows, timestamps_ms[events.rows["message"]], replace(settings, ahead_ms=END)
+        )
     events = events.take(events.rows["reason"] == Reason.NONE)
     rows, late_ms = events.rows, np.zeros(len(events), np.int64)
     if glimpse.partitions is not None:

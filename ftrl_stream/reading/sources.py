@@ -8,7 +8,7 @@ import numpy as np
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import Array, Events
-from ftrl_stream.eventtime.clock import drop_future
+from ftrl_stream.eventtime.clock import compare_with_kafka
 from ftrl_stream.kafka.log import Look, Peeker
 from ftrl_stream.kafka.reader import Records
 from ftrl_stream.kafka.values import RegistryOutage
@@ -99,7 +99,7 @@ class ScanningSource:
             self._intake.note(messages, events, partitions)
             message = events.rows["message"].astype(np.intp)
             if messages.timestamps_ms is not None:
-                drop_future(events.rows, messages.timestamps_ms.take(message), self._settings)
+                compare_with_kafka(events.rows, messages.timestamps_ms.take(message), self._settings)
             partitions, offsets = partitions.take(message), offsets.take(message)
         if removed:
             # Such a partition is fetched again from the last offset that was handed over.

@@ -27,6 +27,8 @@ from ftrl_stream.reading.topic_stream import ImpressionStream, Reading, Reject, 
 
 Positions = Sequence[Mapping[int, Position]]
 
+_RECORDS_PER_PARTITION = 8
+
 
 class TopicFeeder(Feeder):
     """A feeder that can say where it stands. Pairs hold the impressions first, then the clicks."""
@@ -44,6 +46,7 @@ class TopicFeeder(Feeder):
         self.logs, self.intakes = [each.log for each in readings], [each.intake for each in readings]
         self.partitions = self._topics[0].partitions, self._topics[1].partitions
         self.watermarks = Watermarks(join.settings, self.partitions, waits_for_stalls)
+        self._updated_at = 0  # the records that had been read by the last update of the watermarks
         super().__init__(join, *self._topics)
         join.recall(self._topics[0].early)
 
@@ -72,12 +75,21 @@ class TopicFeeder(Feeder):
             if self.watermarks.needs_heads and not has_read:
                 for stream in self._topics:
                     stream.peek_at_heads()
-            if not (has_read or has_looked):
+            if not self._is_update_due(has_read, has_looked):
                 return self.progress
             progress = self.watermarks.update(self._wall_ms())
         for stream, watermark in zip(self._topics, (progress.impressions, progress.clicks), strict=True):
             stream.hold_back(watermark)
         return progress
+
+    def _is_update_due(self, has_read: bool, has_looked: bool) -> bool:
+        """An update takes a pass over all partitions, which a few more records of a backlog are not worth."""
+        news = self.join.impressions.read + self.join.clicks.read - self._updated_at
+        is_little = 0 < news < _RECORDS_PER_PARTITION * sum(map(len, self.partitions))
+        is_skipped = is_little and not (self.clicks.caught_up and self.impressions.caught_up)
+        if is_due := has_looked or (not is_skipped if has_read else news > 0):
+            self._updated_at += news
+        return is_due
 
 
 class Input(NamedTuple):

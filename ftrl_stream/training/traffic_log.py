@@ -9,6 +9,7 @@ from typing import Any
 from ftrl_stream.config import Settings
 from ftrl_stream.config.units import format_duration, format_time
 from ftrl_stream.errors import FtrlError
+from ftrl_stream.events import BEGINNING
 from ftrl_stream.eventtime.watermarks import Activity, longest_stall_ms
 from ftrl_stream.logs import log
 from ftrl_stream.reading.ahead import Aside
@@ -16,20 +17,24 @@ from ftrl_stream.reading.misses import Glimpse, many_miss, nearest_cause
 from ftrl_stream.reading.sampling import Sampler
 from ftrl_stream.reading.topics import TopicFeeder
 
-_REPEAT_AFTER_S = 600.0
+_REPEAT_AFTER_S, _CHANGE_AFTER_S = 600.0, 30.0
 _NAMED_PARTITIONS = 8
 _SAMPLED_RECORDS = 30_000
 _COMPARED_CLICKS = 200
 
 Line = tuple[str, dict[str, Any]]
+Cause = tuple[str, object]  # a line's text and its topic
 
 
 class TrafficLog:
-    """A warning is written when its cause begins, and again every ten minutes while that lasts."""
+    """A warning is written when its cause begins or spreads, and again every ten minutes while that lasts."""
 
     def __init__(self, settings: Settings, feeder: TopicFeeder) -> None:
         self._settings, self._feeder = settings, feeder
-        self._written_s: dict[tuple[str, object], float] = {}
+        self._written_s: dict[Cause, float] = {}
+        self._counts: dict[Cause, object] = {}  # the present causes, and how many partitions have each
+        self._changed: set[Cause] = set()  # since they were last written
+        self._was_in_outage = False
         self._lagging_since_s: dict[tuple[str, Activity], float] = {}
         self._sampling: Aside[None] = Aside("sampler")
         self._sampled_s = -math.inf
@@ -38,10 +43,16 @@ class TrafficLog:
 
     def write(self, now_s: float) -> None:
         """Raises `FtrlError` if there is an end to reach, and no valid record to reach it with."""
-        for text, fields in [*self._complaints(), *self._partitions(now_s), *self._losses()]:
+        lines = [*self._complaints(), *self._partitions(now_s), *self._losses()]
+        counts = {(text, fields.get("topic")): fields.get("count") for text, fields in lines}
+        self._changed |= {key for key, _ in counts.items() ^ self._counts.items()}
+        self._counts = counts
+        for text, fields in lines:
             key = (text, fields.get("topic"))
-            if now_s >= self._written_s.get(key, -math.inf) + _REPEAT_AFTER_S:
+            pause_s = _CHANGE_AFTER_S if key in self._changed else _REPEAT_AFTER_S
+            if now_s >= self._written_s.get(key, -math.inf) + pause_s:
                 self._written_s[key] = now_s
+                self._changed.discard(key)
                 log.warning(text, **fields)
         self._watch_misses(now_s)
 
@@ -94,10 +105,14 @@ class TrafficLog:
     def _losses(self) -> Iterator[Line]:
         join = self._feeder.join
         if join.guard.in_outage:
+            since_ms = join.guard.outage_from_ms
             yield (
                 "Impressions lack the clicks that were to be expected, so they are dropped as click_outage.",
-                {"at": format_time(join.frontier_ms)},
+                {"since": format_time(since_ms if since_ms > BEGINNING else join.frontier_ms)},
             )
+        elif self._was_in_outage:
+            log.info("the click outage has ended", at=format_time(join.frontier_ms))
+        self._was_in_outage = join.guard.in_outage
         if (overflow := self._overflow()) > self._overflow_before:
             self._overflow_before = overflow
             yield (

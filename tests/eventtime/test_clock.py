@@ -13,9 +13,9 @@ SETTINGS = JoinSettings()
 STEADY = np.arange(2000) * 100
 
 
-def clock_after(*stamps_ms, messages=None):
+def clock_after(*stamps_ms, messages=None, leads_s=0):
     rows = np.zeros(sum(map(len, stamps_ms)), ROW)
-    rows["time_ms"] = np.concatenate(stamps_ms)
+    rows["time_ms"], rows["lead_s"] = np.concatenate(stamps_ms), leads_s
     return (
         Clock().assign_turns(rows, np.arange(len(rows)) if messages is None else messages, SETTINGS)[0].now_ms
     )
@@ -62,6 +62,20 @@ def test_small_steps_are_followed_only_near_the_usual_pace(every_ms, is_followed
 def test_a_clock_catches_up_with_traffic_that_has_thinned_for_good():
     thin = STEADY[-1] + np.arange(2600) * 5000
     assert clock_after(STEADY, thin) == thin[-8]
+
+
+@pytest.mark.parametrize(
+    ("usual_lead_s", "minutes", "is_followed"), [(0, 48, False), (0, 51, True), (3000, 5, True)]
+)
+def test_a_jump_away_from_kafkas_timestamps_waits_for_them(usual_lead_s, minutes, is_followed):
+    later_ms = STEADY[-1] + 3_000_000 + np.arange(minutes * 600) * 100
+    leads_s = np.repeat([usual_lead_s, 3000], [len(STEADY), len(later_ms)])
+    assert (clock_after(STEADY, later_ms, leads_s=leads_s) > STEADY[-1]) == is_followed
+
+
+def test_a_slow_minority_does_not_keep_a_jump_from_being_confirmed():
+    is_slow = np.random.default_rng(0).random(len(STEADY)) < 0.3
+    assert clock_after(STEADY + 10**7 - is_slow * 900_000) > 10**7
 
 
 def test_an_exploded_message_has_one_vote():

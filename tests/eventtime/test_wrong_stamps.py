@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from tests.eventtime import faults
@@ -58,6 +59,14 @@ def test_a_host_with_a_reset_clock_and_a_partition_of_its_own_does_not_stop_trai
     world.look_every_s = 15
     world.start().run(75 * 60)
     assert traffic.score(world.labels, 60 * MINUTE).wrong < 0.001
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_fast_device_that_drowns_a_partition_for_minutes_is_not_believed_against_kafka(stream):
+    traffic, sent = Traffic(60, per_s=10), 20 * MINUTE + np.arange(20_000) * 30
+    traffic.add_strangers(stream, len(sent), sent, sent + 50 * MINUTE)
+    for run in (traffic.replay, traffic.train):
+        assert traffic.score(run(traffic.end).labels).wrong == 0
 
 
 @pytest.mark.parametrize("per_s", [0.05, 1])

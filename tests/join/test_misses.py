@@ -13,6 +13,7 @@ IMPRESSIONS, CLICKS = traffic(0, 3000, every_ms=1000)
 CAUSES = {
     "letter case": {"impression_id": str.upper},
     "quotes": {"impression_id": '"{}"'.format},
+    "dashes": {"impression_id": lambda name: f"{name[:2]}-{name[2:]}"},
     "prefix": {"impression_id": "imp_{}".format},
     "2h ahead of the impressions', which looks like another time zone": {"timestamp": (2 * HOUR).__add__},
     "stamped after join.window": {"timestamp": (14 * MINUTE).__add__},

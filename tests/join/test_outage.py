@@ -118,6 +118,13 @@ def test_a_flood_of_bot_clicks_and_its_end_are_no_outage(bots):
     assert lost(joined(traffic)) == 0
 
 
+@pytest.mark.parametrize(("count", "length"), [(100_000, MINUTE), (500_000, 5 * MINUTE), (50_000, SECOND)])
+def test_a_flood_of_bot_impressions_is_no_outage(count, length):
+    traffic = Traffic(per_s=15, rate=0.05)
+    traffic.add_strangers("impressions", count, *[START + np.arange(count) * length // count] * 2)
+    assert traffic.score(traffic.replay().labels).wrong == 0
+
+
 def test_one_stray_match_does_not_let_the_rest_of_an_outage_through():
     traffic = Traffic()
     stray = traffic.clicks[traffic.clicks["stamp"] > START + 5 * MINUTE][:1]
