@@ -3,11 +3,15 @@
 It shares no code and no rule of time with the package. Times are milliseconds after T0.
 """
 
+import heapq
 import json
+import time
 from collections import Counter
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+from confluent_kafka import Producer
 
 from tests.world import LONG_AFTER_MS, T0, World
 
@@ -81,14 +85,14 @@ class Traffic:
         return getattr(self, stream)["luck"] % partitions
 
     def records(self, stream, partitions, kafka_time="true"):
-        """When each is sent, its partition, its bytes, and Kafka's timestamp: "true", "stamp" or "copy"."""
+        """When each is sent, its partition, its bytes, and Kafka's timestamp by `kafka_time`."""
         records, has_lists = getattr(self, stream), self.has_lists
         in_order = records[np.lexsort((records["stamp"], records["sent"]))]
         for name, stamp, sent, _, luck, items in in_order.tolist():
             site = f',"site":{name % SITES}' if stream == "impressions" else ""
             ads = f',"ad":0,"ads":{json.dumps([{"ad": ad} for ad in range(items or 1)])}' if has_lists else ""
             value = f'{{"impression_id":"{name}","timestamp":{T0 + stamp}{site}{ads}}}'.encode()
-            kafka_ms = {"true": T0 + sent, "stamp": T0 + stamp, "copy": LONG_AFTER_MS}[kafka_time]
+            kafka_ms = {"true": T0 + sent, "stamp": T0 + stamp, "copy": LONG_AFTER_MS, "none": 0}[kafka_time]
             yield sent, luck % partitions, value, kafka_ms
 
     @property
@@ -141,3 +145,24 @@ class Traffic:
         records["name"], records["stamp"], records["sent"] = names, times, times
         records["host"], records["luck"] = self.rng.integers(0, [[HOSTS], [2**30]], (2, len(names)))
         return records
+
+
+def send(site, traffic, kafka_time="true", speed=None):
+    """To the site's topics on Kafka: all at once, or at `speed` times the traffic's own pace."""
+    producer = Producer({"bootstrap.servers": site.kafka.address, "enable.idempotence": True})
+
+    def records(stream, topic):
+        return ((*each, topic) for each in traffic.records(stream, site.kafka.partitions(topic), kafka_time))
+
+    both = heapq.merge(
+        records("impressions", site.impressions), records("clicks", site.clicks), key=itemgetter(0)
+    )
+    began_s = time.monotonic()
+    for count, (sent, number, value, kafka_ms, topic) in enumerate(both):
+        if speed and (wait_s := began_s + sent / 1000 / speed - time.monotonic()) > 0.01:
+            time.sleep(wait_s)
+        producer.produce(topic, value, partition=number, timestamp=kafka_ms)
+        if count % 50_000 == 0:
+            producer.flush()
+    assert producer.flush(60) == 0
+    return site

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ftrl_stream.config import JoinSettings
-from ftrl_stream.events import BEGINNING, Array, Events, Reason
+from ftrl_stream.events import BEGINNING, END, Array, Events, Reason
 from ftrl_stream.eventtime.clock import STAMPS, Clock
 
 # What all partitions of a topic together may be read ahead of the slowest.
@@ -96,7 +96,8 @@ class Partition:
     _settled_peek: SettledTime = field(default_factory=SettledTime)
     _unchanged_since_s: float = math.inf  # since when the end has been where it is
     _calm_since_s: float = math.inf  # since when we have kept up with it, and its time has not risen
-    _batches: deque[tuple[int, int]] = field(default_factory=deque)  # the clock after each, and its bytes
+    # The clock at the start and at the end of each, and its bytes.
+    _batches: deque[tuple[int, int, int]] = field(default_factory=deque)
     _batch_bytes: int = 0
 
     def __post_init__(self) -> None:
@@ -148,7 +149,8 @@ class Partition:
             if self.tip_ms > max(tip_ms, clock.now_ms - settings.allowed_lateness_ms):
                 self._calm_since_s = math.inf
             self.habit.observe(stretch, self.median_ms, settings)
-            self._batches.append((clock.now_ms, size_bytes := stretch.records.own_bytes))
+            size_bytes = stretch.records.own_bytes
+            self._batches.append((int(stretch.readings_ms[0]), clock.now_ms, size_bytes))
             self._batch_bytes += size_bytes
 
     def look(self, end_offset: float, now_s: float, idle_s: float) -> None:
@@ -169,18 +171,21 @@ class Partition:
         self._unchanged_since_s = self._calm_since_s = math.inf
 
     def bytes_after(self, time_ms: int) -> int:
-        """What has been read since the clock passed `time_ms`. Earlier times cannot be asked for again."""
-        while self._batches and self._batches[0][0] <= time_ms:
-            self._batch_bytes -= self._batches.popleft()[1]
-        return self._batch_bytes
+        """About what has been read since the clock passed `time_ms`. Earlier times cannot be asked for again."""
+        while self._batches and self._batches[0][1] <= time_ms:
+            self._batch_bytes -= self._batches.popleft()[2]
+        start_ms, end_ms, size_bytes = self._batches[0] if self._batches else (END, END, 0)
+        passed_bytes = size_bytes * (time_ms - start_ms) // (end_ms - start_ms) if start_ms < time_ms else 0
+        return self._batch_bytes - passed_bytes
 
 
 def far_ahead(partitions: dict[int, Partition], slowest_ms: int, paused: Collection[int]) -> set[int]:
     """The partitions that have run so far ahead of the slowest that reading them should wait."""
-    limit = READ_AHEAD_BYTES // len(partitions)
+    ahead = {number: partition.bytes_after(slowest_ms) for number, partition in partitions.items()}
+    # A pause throws away what the client has fetched, so there is none while all together are within bounds.
+    candidates = ahead if sum(ahead.values()) > READ_AHEAD_BYTES else paused
     # The slowest partition has nothing after its own time, so it is never paused.
+    share = READ_AHEAD_BYTES // len(partitions)
     return {
-        number
-        for number, partition in partitions.items()
-        if partition.bytes_after(slowest_ms) > (limit // 2 if number in paused else limit)
+        number for number in candidates if ahead[number] > (share * 3 // 4 if number in paused else share)
     }

@@ -22,8 +22,8 @@ Client = TypeVar("Client", Consumer, Producer, AdminClient)
 
 PATIENCE_S = 7.0  # for a broker's first answer
 _REPEAT_LOG_AFTER_S = 30.0
-# librdkafka raises a partition's share by itself where a producer's batch is larger.
-_FETCH_BYTES, _LEAST_SHARE_BYTES, _MOST_SHARE_BYTES = 8 * 2**20, 2**14, 2**20
+# Smaller shares cost the broker too much. librdkafka raises one where a producer's batch is larger.
+_FETCH_BYTES, _LEAST_SHARE_BYTES, _MOST_SHARE_BYTES = 8 * 2**20, 48 * 2**10, 2**20
 
 # Users may change these in [kafka.client].
 _TUNING: Config = {"client.id": "ftrl-stream", "reconnect.backoff.max.ms": 1000}
@@ -62,7 +62,7 @@ class Cluster:
         self._next_log_s: dict[str, float] = {}
 
     def consumer(self, rules: Config | None = None, partitions: int = 1) -> Consumer:
-        """A fetch from all its `partitions` has about the same size however many they are."""
+        """The more `partitions` it reads, the less it fetches of each at a time."""
         share_bytes = min(max(_FETCH_BYTES // max(partitions, 1), _LEAST_SHARE_BYTES), _MOST_SHARE_BYTES)
         tuning = _CONSUMER_TUNING | {"max.partition.fetch.bytes": share_bytes}
         return self._make(Consumer, tuning, _CONSUMER_RULES | (rules or {}))

@@ -98,7 +98,7 @@ class TrafficLog:
         ):
             for number, (activity, _, lag_ms) in statuses.items():
                 # One that is unread only lags because the others were fetched first.
-                if activity is not Activity.IDLE and lag_ms > long_ms and partitions[number].knows_head:
+                if activity is not Activity.IDLE and lag_ms > long_ms and partitions[number].kept_up:
                     lags_ms[topic.topic, activity][number] = lag_ms
         return lags_ms
 

@@ -1,16 +1,14 @@
 """The simulation's faults again, through the command line and Apache Kafka, with default settings."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from confluent_kafka import Producer
 
 from tests.commands import until, wait_for
 from tests.eventtime import faults
 from tests.eventtime.faults import RESUMPTIONS, STREAMS
-from tests.untidy import HOUR, MINUTE, SECOND, SITES, WINDOW, Traffic
+from tests.untidy import HOUR, MINUTE, SECOND, SITES, WINDOW, Traffic, send
 
 soak = pytest.mark.soak
 
@@ -27,25 +25,6 @@ def site_for(new_site, kafka):
         return site
 
     return make
-
-
-def send(site, traffic, kafka_time="true", speed=None):
-    """All at once, or at `speed` times the traffic's own pace."""
-    producer = Producer({"bootstrap.servers": site.kafka.address, "enable.idempotence": True})
-    records = [
-        (*record, topic)
-        for stream, topic in zip(STREAMS, (site.impressions, site.clicks), strict=True)
-        for record in traffic.records(stream, site.kafka.partitions(topic), kafka_time)
-    ]
-    began_s = time.monotonic()
-    for count, (sent, number, value, kafka_ms, topic) in enumerate(sorted(records, key=lambda each: each[0])):
-        if speed and (wait_s := began_s + sent / 1000 / speed - time.monotonic()) > 0.01:
-            time.sleep(wait_s)
-        producer.produce(topic, value, partition=number, timestamp=kafka_ms)
-        if count % 50_000 == 0:
-            producer.flush()
-    assert producer.flush(60) == 0
-    return site
 
 
 def replayed(site, traffic, end):

@@ -1,5 +1,8 @@
 """What the trainer holds does not grow with the window or with time."""
 
+import json
+import os
+import subprocess
 import time
 
 import numpy as np
@@ -11,16 +14,16 @@ from ftrl_stream.events import Events
 from ftrl_stream.eventtime.progress import ENDED, Progress
 from ftrl_stream.join.core import Join, Span
 from tests.commands import COMMAND, flags, until
+from tests.untidy import MINUTE, Traffic, send
+from tests.world import T0
 
 pytestmark = pytest.mark.soak
 EVENTS, RATE = 50_000_000, 5000
 
 
 def test_memory_is_flat_and_hardly_depends_on_the_window(new_site, own_kafka):
-    site = new_site((4, 2), own_kafka)
-    site.settings = site.places
     traffic = ["--events", EVENTS, "--rate", RATE, "--click-rate", 0.01, "--fields", 10, "--churn", 0]
-    assert psutil.Popen([*COMMAND, "simulate", *map(str, traffic), *flags(site.settings)]).wait() == 0
+    site = simulated(new_site((4, 2), own_kafka), *traffic)
 
     peaks = {}
     for window in ("1m", "60m"):
@@ -40,6 +43,66 @@ def test_memory_is_flat_and_hardly_depends_on_the_window(new_site, own_kafka):
         print(f"{window}: peak {peaks[window]:.0f} MiB; middle third {early:.0f}, last third {late:.0f}")
         assert late < 1.1 * early
     assert peaks["60m"] < 1.25 * peaks["1m"]
+
+
+def simulated(site, *options):
+    site.settings = site.places
+    subprocess.run([*COMMAND, "simulate", *map(str, options), *flags(site.settings)], check=True)
+    return site
+
+
+def peak_mib(trainer):
+    """Waits for its exit. Returns the most memory that it has had, and its summary."""
+    summary = trainer.process.stdout.read()
+    _, status, usage = os.wait4(trainer.process.pid, 0)
+    assert status == 0, trainer.log
+    return usage.ru_maxrss // 1024, json.loads(summary)
+
+
+def test_memory_hardly_depends_on_the_number_of_partitions(new_site, own_kafka):
+    traffic, runs = ("--events", 4_000_000, "--rate", 20_000, "--max-delay", "20s", "--delay", "3s"), []
+    for count in (4, 256):
+        site = simulated(new_site((count, count), own_kafka), *traffic)
+        runs.append(peak_mib(site.start("train", "--json", *until(150_000), join__window="30s")))
+        print(f"{count} partitions: peak {runs[-1][0]} MiB")
+    assert runs[1][0] < 1.25 * runs[0][0]
+    assert runs[1][1] == runs[0][1]
+
+
+def test_ten_million_unknown_clicks_cost_no_label_and_fit_the_manifest(new_site, own_kafka):
+    site, traffic = new_site((2, 4), own_kafka), Traffic(50)
+    site.settings, flood_ms = site.places, 15 * MINUTE + np.arange(10_000_000) // 30
+    traffic.add_strangers("clicks", len(flood_ms), flood_ms, flood_ms)
+    send(site, traffic, kafka_time="none")
+    peak, summary = peak_mib(site.start("train", "--json", *until(38 * MINUTE), checkpoints__every="5s"))
+    restarted, _ = peak_mib(
+        site.start("train", "--json", "--resume-at", T0 + 14 * MINUTE, *until(38 * MINUTE))
+    )
+    print(f"ten million unknown clicks: peak {peak} MiB, and {restarted} after a restart in their midst")
+    assert summary["positives"] == traffic.clicked[traffic.shown < 38 * MINUTE].sum()
+    assert summary["dropped"]["impressions"] == {}
+    assert max(peak, restarted) < 2048
+
+
+def test_a_long_run_of_held_negatives_fits_the_manifest(new_site, own_kafka):
+    """At one click in 10,000, an outage is only plain after one and a half million impressions."""
+    traffic = (
+        "--events",
+        6_000_000,
+        "--rate",
+        2000,
+        "--click-rate",
+        0.0001,
+        "--delay",
+        "2s",
+        "--max-delay",
+        "9s",
+    )
+    site = simulated(new_site((4, 1), own_kafka), *traffic, "--outage-after", "15m", "--pause", "20m")
+    peak, summary = peak_mib(site.start("train", "--json", *until(38 * MINUTE), checkpoints__every="5s"))
+    print(f"held negatives: peak {peak} MiB, dropped {summary['dropped']}")
+    assert summary["dropped"]["impressions"]["click_outage"] == pytest.approx(20 * 60 * 2000, rel=0.03)
+    assert peak < 2048
 
 
 @pytest.mark.parametrize("constant", ["time_ms", "id_hash"])
