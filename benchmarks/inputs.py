@@ -17,6 +17,8 @@ from tests.topics import Kafka
 
 WINDOW_MS = JoinSettings().window_ms
 PARTITIONS = 4
+# Enough for each partition's clock to make two jumps: over the last, sparse clicks, and to these events.
+_CLOSING_EVENTS = 2500 * PARTITIONS
 
 # Every simulated event starts with its ID and its time, at these places.
 _ID, _TIME, _FEATURES = slice(18, 34), slice(48, 61), slice(62, None)
@@ -72,18 +74,18 @@ class Workload:
         later_ms = until_ms + self.scenario.max_delay_ms + 2 * WINDOW_MS
         for name in names:
             lines = [
-                {"impression_id": f"{name}-{n}", "timestamp": later_ms, "n": n}
-                for n in range(16 * PARTITIONS)
+                {"impression_id": f"{name}-{n}", "timestamp": later_ms + 3 * n, "n": n}
+                for n in range(_CLOSING_EVENTS)
             ]
             kafka.produce(
                 name,
                 lines,
                 partition=lambda line: line["n"] % PARTITIONS,
                 key=lambda line: line["impression_id"],
-                timestamp=later_ms,
+                timestamp=lambda line: line["timestamp"],
             )
             records += len(lines)
-        return Topics(kafka.address, *names, records, until_ms, self.events + 16 * PARTITIONS)
+        return Topics(kafka.address, *names, records, until_ms, self.events + _CLOSING_EVENTS)
 
     @property
     def _name(self) -> str:

@@ -171,7 +171,7 @@ class Partition:
         self._unchanged_since_s = self._calm_since_s = math.inf
 
     def bytes_after(self, time_ms: int) -> int:
-        """About what has been read since the clock passed `time_ms`. Earlier times cannot be asked for again."""
+        """Roughly what has been read since the clock passed `time_ms`, which must never fall."""
         while self._batches and self._batches[0][1] <= time_ms:
             self._batch_bytes -= self._batches.popleft()[2]
         start_ms, end_ms, size_bytes = self._batches[0] if self._batches else (END, END, 0)
@@ -182,7 +182,7 @@ class Partition:
 def far_ahead(partitions: dict[int, Partition], slowest_ms: int, paused: Collection[int]) -> set[int]:
     """The partitions that have run so far ahead of the slowest that reading them should wait."""
     ahead = {number: partition.bytes_after(slowest_ms) for number, partition in partitions.items()}
-    # A pause throws away what the client has fetched, so there is none while all together are within bounds.
+    # A pause throws away what the client has fetched, so none begins while the total is within bounds.
     candidates = ahead if sum(ahead.values()) > READ_AHEAD_BYTES else paused
     # The slowest partition has nothing after its own time, so it is never paused.
     share = READ_AHEAD_BYTES // len(partitions)

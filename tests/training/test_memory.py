@@ -1,7 +1,5 @@
 """What the trainer holds does not grow with the window or with time."""
 
-import json
-import os
 import subprocess
 import time
 
@@ -53,10 +51,11 @@ def simulated(site, *options):
 
 def peak_mib(trainer):
     """Waits for its exit. Returns the most memory that it has had, and its summary."""
-    summary = trainer.process.stdout.read()
-    _, status, usage = os.wait4(trainer.process.pid, 0)
-    assert status == 0, trainer.log
-    return usage.ru_maxrss // 1024, json.loads(summary)
+    process, peak = psutil.Process(trainer.process.pid), 0
+    while trainer.process.poll() is None:
+        peak = max(peak, process.memory_info().rss // 2**20)
+        time.sleep(0.01)
+    return peak, trainer.finish()
 
 
 def test_memory_hardly_depends_on_the_number_of_partitions(new_site, own_kafka):
