@@ -16,6 +16,7 @@ from ftrl_stream.eventtime.clock import STAMPS, Clock
 # What all partitions of a topic together may be read ahead of the slowest.
 READ_AHEAD_BYTES = 64 * 2**20
 _HABIT_RECORDS = 30
+_LONGEST_BURST_S = 30
 
 
 class Stretch(NamedTuple):
@@ -63,19 +64,24 @@ class Habit:
             self.rate = self.rough_rate if count >= _HABIT_RECORDS else 0
 
 
+def settling_s(settings: JoinSettings) -> float:
+    """For how long a time must stand at a partition's end to be believed without the clock's evidence."""
+    return min(settings.idle_ms / 1000, _LONGEST_BURST_S)
+
+
 @dataclass
 class SettledTime:
-    """The lowest of the times that were seen over `join.idle` of the wall clock. No burst lasts that long."""
+    """The lowest of the times that were seen over `settling_s` of the wall clock."""
 
     time_ms: int = BEGINNING
     _seen: deque[tuple[float, int]] = field(default_factory=deque)
 
-    def observe(self, time_ms: int, now_s: float, idle_s: float) -> None:
+    def observe(self, time_ms: int, now_s: float, settle_s: float) -> None:
         seen = self._seen
         seen.append((now_s, time_ms))
-        while len(seen) > 1 and seen[1][0] <= now_s - idle_s:
+        while len(seen) > 1 and seen[1][0] <= now_s - settle_s:
             seen.popleft()
-        if seen[0][0] <= now_s - idle_s:
+        if seen[0][0] <= now_s - settle_s:
             self.time_ms = min(seen, key=itemgetter(1))[1]
 
 
@@ -126,15 +132,15 @@ class Partition:
         """Whether `head_ms` is that of the partition's end, and not only of what has been read."""
         return self.kept_up or self.peeked is not None
 
-    def settled_ms(self, idle_s: float) -> int:
-        """The time that the partition has been read to, as far as that has stood at its end for `idle_s`."""
-        return self.tip_ms if self.at_end and self.rest_s >= idle_s else self._settled_tip.time_ms
+    def settled_ms(self, settle_s: float) -> int:
+        """The time that the partition has been read to, if that has stood at its end for `settle_s`."""
+        return self.tip_ms if self.at_end and self.rest_s >= settle_s else self._settled_tip.time_ms
 
-    def head_ms(self, idle_s: float) -> int:
+    def head_ms(self, settle_s: float) -> int:
         """The same for the time at its end, read or not."""
         if self.at_end or not self.peeked:
-            return self.settled_ms(idle_s)
-        is_current = self.peeked[0] == self.end_offset and self.rest_s >= idle_s
+            return self.settled_ms(settle_s)
+        is_current = self.peeked[0] == self.end_offset and self.rest_s >= settle_s
         return self.peeked[1] if is_current else self._settled_peek.time_ms
 
     def read(self, stretch: Stretch, clock: Clock, settings: JoinSettings) -> None:
@@ -153,7 +159,7 @@ class Partition:
             self._batches.append((int(stretch.readings_ms[0]), clock.now_ms, size_bytes))
             self._batch_bytes += size_bytes
 
-    def look(self, end_offset: float, now_s: float, idle_s: float) -> None:
+    def look(self, end_offset: float, now_s: float, settle_s: float) -> None:
         self.kept_up = self.at_end
         self._calm_since_s = min(self._calm_since_s, now_s) if self.kept_up else math.inf
         is_unchanged = end_offset == self.end_offset
@@ -163,9 +169,9 @@ class Partition:
         if end_offset < math.inf:
             self.written_offset = max(self.written_offset, int(end_offset))
         if self.kept_up:
-            self._settled_tip.observe(self.tip_ms, now_s, idle_s)
+            self._settled_tip.observe(self.tip_ms, now_s, settle_s)
         elif self.peeked:
-            self._settled_peek.observe(self.peeked[1], now_s, idle_s)
+            self._settled_peek.observe(self.peeked[1], now_s, settle_s)
 
     def wake(self) -> None:
         self._unchanged_since_s = self._calm_since_s = math.inf

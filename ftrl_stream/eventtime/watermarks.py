@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import BEGINNING, END
-from ftrl_stream.eventtime.partitions import Partition
+from ftrl_stream.eventtime.partitions import Partition, settling_s
 from ftrl_stream.eventtime.progress import Flow, Progress, Watermark
 from ftrl_stream.eventtime.stalls import Partitions, StallDetector
 
@@ -44,7 +44,7 @@ def time_of(partition: Partition, settings: JoinSettings, wall_ms: int) -> int:
     """The partition's clock or, where that waits for records that are not there, the time that has stood."""
     if not partition.clock.is_unconfirmed:
         return partition.clock.now_ms
-    return max(partition.clock.now_ms, min(partition.settled_ms(settings.idle_ms / 1000), wall_ms))
+    return max(partition.clock.now_ms, min(partition.settled_ms(settling_s(settings)), wall_ms))
 
 
 def watermark_of(times_ms: list[int], settings: JoinSettings) -> Watermark:
@@ -61,7 +61,7 @@ class Watermarks:
         self, settings: JoinSettings, topics: tuple[Partitions, Partitions], waits_for_stalls: bool
     ) -> None:
         self._settings, self._topics, self._waits_for_stalls = settings, topics, waits_for_stalls
-        self._idle_s = settings.idle_ms / 1000
+        self._idle_s, self._settle_s = settings.idle_ms / 1000, settling_s(settings)
         self._detectors = [
             StallDetector(own, other, longest_stall_ms(settings)) for own, other in (topics, topics[::-1])
         ]
@@ -148,7 +148,7 @@ class Watermarks:
         """The time that the topic has been written up to, as far as that is known and can be believed."""
         moving = [each for each in partitions.values() if each.rest_s < self._idle_s and each.knows_head]
         heads_ms = [
-            max(each.clock.now_ms, min(each.head_ms(self._idle_s), wall_ms))
+            max(each.clock.now_ms, min(each.head_ms(self._settle_s), wall_ms))
             for each in moving or partitions.values()
         ]
         known_ms = [head_ms for head_ms in heads_ms if head_ms > BEGINNING]
@@ -166,6 +166,6 @@ class Watermarks:
         if not stamped:
             return BEGINNING
         waited_ms = int(1000 * min(each.rest_s for each in stamped))
-        newest_ms = max(each.head_ms(self._idle_s) for each in stamped)
+        newest_ms = max(each.head_ms(self._settle_s) for each in stamped)
         slowest_ms = min(each.clock.now_ms for each in stamped)
         return min(newest_ms + waited_ms, max(slowest_ms + waited_ms, wall_ms))

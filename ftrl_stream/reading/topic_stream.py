@@ -12,7 +12,7 @@ from ftrl_stream.config import JoinSettings
 from ftrl_stream.errors import FtrlError
 from ftrl_stream.events import END, Array, Events, Reason
 from ftrl_stream.eventtime.clock import Clock, drop_late
-from ftrl_stream.eventtime.partitions import Habit, Partition, Stretch, far_ahead
+from ftrl_stream.eventtime.partitions import Habit, Partition, Stretch, far_ahead, settling_s
 from ftrl_stream.eventtime.progress import ENDED, Flow, Watermark
 from ftrl_stream.eventtime.rewind import Position, RewindIndex
 from ftrl_stream.eventtime.watermarks import is_resting, watermark_of
@@ -86,7 +86,7 @@ class TopicStream:
         for number in look.ends.keys() - self.partitions.keys():
             self._add_partition(number)
         for number, partition in self.partitions.items():
-            partition.look(look.ends.get(number, math.inf), look.at_s, self._settings.idle_ms / 1000)
+            partition.look(look.ends.get(number, math.inf), look.at_s, settling_s(self._settings))
         self._was_resting |= all(is_resting(each, self._settings) for each in self.partitions.values())
         return True
 

@@ -62,6 +62,13 @@ def test_a_partition_that_is_held_back_is_not_taken_for_idle(stream, hours):
     assert world.run(1000).labels == replayed(impressions, clicks, window="1m")[0].labels
 
 
+def test_thin_traffic_does_not_wait_for_a_long_idle():
+    world = World(window="1m", idle="1h", tick_s=1)
+    for topic, events in zip((world.impressions, world.clicks), traffic(0, 600, every_ms=500), strict=True):
+        topic.write_live(events)
+    assert len(world.start().run(200).labels) == pytest.approx(2 * (200 - 60 - 10 - 30), abs=15)
+
+
 def test_an_unreachable_topic_is_not_taken_for_idle():
     world = World(window="1s").start()
     world.impressions.write([impression("a", 0)])

@@ -31,8 +31,8 @@ def replayed(site, traffic, end):
     """The summary, and how its labels compare with the truth."""
     path = site.folder / f"{site.name}.labels"
     summary = site.replay(*until(end), "--labels-out", path)
-    rows = map(json.loads, path.read_text().splitlines())
-    labels = [(row["id"][0] if traffic.has_lists else row["id"], row["label"]) for row in rows]
+    rows, has_lists = map(json.loads, path.read_text().splitlines()), traffic.has_lists
+    labels = [(row["id"][0] if has_lists else row["id"], row["label"]) for row in rows]
     return summary, traffic.score(labels, end - WINDOW)
 
 
