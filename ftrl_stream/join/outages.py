@@ -25,7 +25,8 @@ _RATE_CLICKS = 2000  # after so many, older ones count half
 _SUSPICIOUS_SHORTFALL = 15
 _OUTAGE_SHORTFALL = 50  # Clicks that merely bunch up leave gaps, but no shortfall.
 _OPEN_GAP_CLICKS = 10
-_OUTAGE_SPACINGS = 20  # A flood of unclicked impressions fills the gaps, but makes them no longer.
+_MOST_GROWTH = 1.5  # of the clicks a second, whatever the impressions do
+_LONGEST_SPACINGS = 20  # A night must not pass for the usual spacing.
 _FULL_GAP_CLICKS = 30  # is enough for an outage where no more examples can be held
 _TOLERATED_RATE = 0.9  # of the expected: the shortfall counts from here
 
@@ -36,7 +37,7 @@ _ROW_BYTES = ROW.itemsize
 
 
 class GuardState(Struct):
-    # The recent rate, and the one that clicks are expected at. That stays as it is during a shortfall.
+    # The recent rate, and the one that clicks are expected at. That and the spacing wait during a shortfall.
     clicks: float = 0.0
     examples: float = 0.0
     expected_rate: float = 0.0
@@ -163,9 +164,7 @@ def _pass_click(state: Record) -> None:
 @inline
 def _count_click(state: Record, turn_ms: int, delay_ms: int, window_ms: int) -> bool:
     """Returns whether the held examples can be learned."""
-    # A night must not pass for the usual spacing.
-    spacing_ms = min(turn_ms - state["last_positive_ms"], _OUTAGE_SPACINGS * state["mean_spacing_ms"] + 1)
-    state["mean_spacing_ms"] += (spacing_ms - state["mean_spacing_ms"]) / 64
+    spacing_ms = min(turn_ms - state["last_positive_ms"], _LONGEST_SPACINGS * state["mean_spacing_ms"] + 1)
     state["clicks"], state["last_positive_ms"] = state["clicks"] + 1, turn_ms
     state["mean_delay_ms"] += (delay_ms - state["mean_delay_ms"]) / state["clicks"]
     if max(state["clicks"], state["examples"] * state["expected_rate"]) >= _RATE_CLICKS:
@@ -178,6 +177,7 @@ def _count_click(state: Record, turn_ms: int, delay_ms: int, window_ms: int) -> 
             return False
         state["shortfall"] = 0
     state["short_since_ms"] = END
+    state["mean_spacing_ms"] += (spacing_ms - state["mean_spacing_ms"]) / 64
     if state["expected_rate"] or state["clicks"] >= FEWEST_CLICKS:
         state["expected_rate"] = state["clicks"] / state["examples"]
     return True
@@ -193,8 +193,11 @@ def _opening_was_outage(state: Record) -> bool:
 def _is_outage(state: Record, turn_ms: int, is_full: bool) -> bool:
     """Judges the gap since the last click."""
     gap_clicks = state["gap_examples"] * state["expected_rate"]
-    if turn_ms - state["last_click_ms"] < _OUTAGE_SPACINGS * state["mean_spacing_ms"]:
-        return False
+    if state["mean_spacing_ms"]:
+        # A flood of unclicked impressions fills the gaps, but makes them no longer.
+        gap_clicks = min(
+            gap_clicks, _MOST_GROWTH * (turn_ms - state["last_click_ms"]) / state["mean_spacing_ms"]
+        )
     if is_full:
         return bool(state["opening_examples"] < 0 or gap_clicks >= _FULL_GAP_CLICKS)
     is_long = gap_clicks >= max(OUTAGE_CLICKS, 2 * state["usual_gap_clicks"])

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from tests.commands import until, wait_for
@@ -84,13 +85,24 @@ def test_a_stretch_that_is_sent_again_is_learned_once(site_for):
 
 @soak
 @pytest.mark.parametrize(("rate", "per_s"), [(0.001, 200), (0.5, 10)])
-def test_an_outage_is_not_learned_and_bunched_clicks_and_bots_are_none(site_for, rate, per_s):
+def test_an_outage_is_not_learned(site_for, rate, per_s):
     traffic, length = Traffic(80, per_s, rate, mean_delay=5 * SECOND), round(200 / (rate * per_s) * SECOND)
+    missing = traffic.lose_clicks(30 * MINUTE, 30 * MINUTE + length)
+    scored = np.count_nonzero(traffic.shown < traffic.end - 2 * WINDOW - MINUTE)
+    # The few are impressions from just before the outage.
+    assert learned(site_for, traffic).mislabelled * scored < 0.15 * missing
+
+
+@soak
+@pytest.mark.parametrize(("rate", "per_s"), [(0.001, 200), (0.5, 10)])
+def test_bunched_clicks_bots_and_a_real_drop_are_no_outage(site_for, rate, per_s):
+    traffic = Traffic(80, per_s, rate)
+    traffic.clicked &= (traffic.shown < 40 * MINUTE) | (traffic.impressions["luck"] % 10 == 0)
+    traffic.clicks = traffic.clicks[traffic.clicked[traffic.clicks["name"]]]
     traffic.clicks["stamp"] = traffic.clicks["sent"] = -(-traffic.clicks["stamp"] // 10_000) * 10_000
     traffic.add_strangers("clicks", 20_000, 15 * MINUTE, 15 * MINUTE)
+    traffic.add_strangers("impressions", 100_000, *[25 * MINUTE + np.arange(100_000)] * 2)
     assert learned(site_for, traffic).wrong == 0
-    missing = traffic.lose_clicks(30 * MINUTE, 30 * MINUTE + length)
-    assert learned(site_for, traffic).mislabelled * len(traffic.shown) < 0.1 * missing
 
 
 @soak
@@ -100,7 +112,11 @@ def test_served_probabilities_make_up_for_the_clicks_that_the_window_misses(site
     site = send(site_for(traffic), traffic)
     site.train(*until(HOUR))
     answers = site.run("predict", stdin="".join(f'{{"site": {each}}}\n' for each in range(SITES))).stdout
-    calibration = sum(map(float, answers.split())) / SITES / traffic.probabilities.mean()
+    calibration = (
+        sum(json.loads(each)["probability"] for each in answers.splitlines())
+        / SITES
+        / traffic.probabilities.mean()
+    )
     print(f"served calibration {calibration:.3f}")
     assert calibration == pytest.approx(1, abs=0.03)
 

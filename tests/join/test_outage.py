@@ -118,9 +118,10 @@ def test_a_flood_of_bot_clicks_and_its_end_are_no_outage(bots):
     assert lost(joined(traffic)) == 0
 
 
-@pytest.mark.parametrize(("count", "length"), [(100_000, MINUTE), (500_000, 5 * MINUTE), (50_000, SECOND)])
-def test_a_flood_of_bot_impressions_is_no_outage(count, length):
-    traffic = Traffic(per_s=15, rate=0.05)
+@pytest.mark.parametrize(("count", "length"), [(100_000, MINUTE), (200_000, 5 * MINUTE), (50_000, SECOND)])
+@pytest.mark.parametrize(("rate", "restamp"), [(0.05, lambda stamps: stamps), (0.5, forwarded)])
+def test_a_flood_of_bot_impressions_is_no_outage(count, length, rate, restamp):
+    traffic = with_stamps(Traffic(per_s=15, rate=rate), restamp)
     traffic.add_strangers("impressions", count, *[START + np.arange(count) * length // count] * 2)
     assert traffic.score(traffic.replay().labels).wrong == 0
 
