@@ -4,7 +4,7 @@ The clock is a function of the partition's records alone, so it reads the same l
 after a restart.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -12,6 +12,8 @@ from msgspec import Struct, field
 from ftrl_stream.config import JoinSettings
 from ftrl_stream.events import BEGINNING, END, Array, Reason
 from ftrl_stream.jit import inline, kernel
+
+Record = Any
 
 STAMPS = 15
 # A jump is believed after this many votes, which a burst of a thousand messages cannot give.
@@ -36,6 +38,9 @@ class Pace(NamedTuple):
     usual_ms: int = END  # by how much the time has lately risen in `_PACE_MESSAGES`
     allowance_ms: int = END  # each message adds to it, up to the largest step, and each rise uses it up
     lead_ms: int = END  # how far the stamps that the clock follows are ahead of Kafka's timestamps
+
+
+_STATE = np.dtype([(name, np.int64) for name in ("now_ms", *Jump._fields, *Pace._fields)])
 
 
 class Clock(Struct, frozen=True):
@@ -72,11 +77,11 @@ class Clock(Struct, frozen=True):
         Returns the clock after all rows, and its reading after each.
         """
         ring_ms, readings_ms = self.stamps_ms.copy(), np.empty(len(rows), np.int64)
+        states = np.array([(self.now_ms, *self.jump, *self.pace)], _STATE)
         rule = (settings.grace_ms, largest_step_ms(settings), JUMP_VOTES)
-        state = (self.now_ms, *self.jump, *self.pace)
-        oldest, now_ms, jump, pace = _advance(state, ring_ms, rows, messages, rule, readings_ms)
-        stamps_ms = np.concatenate([ring_ms[oldest:], ring_ms[:oldest]])
-        return Clock(now_ms, stamps_ms, Jump(*jump), Pace(*pace)), readings_ms
+        oldest = _advance(states, ring_ms, rows, messages, rule, readings_ms)
+        stamps_ms, (now_ms, *rest) = np.concatenate([ring_ms[oldest:], ring_ms[:oldest]]), states[0].item()
+        return Clock(now_ms, stamps_ms, Jump(*rest[:3]), Pace(*rest[3:])), readings_ms
 
 
 def largest_step_ms(settings: JoinSettings) -> int:
@@ -138,61 +143,84 @@ def _median_from(ring_ms: Array, time_ms: int, later: int) -> tuple[int, int]:
     return time_ms, later
 
 
+@inline
+def _note_rise(state: Record, rise_ms: int, step_ms: int) -> None:
+    """Another message has come, and has raised the median by `rise_ms`."""
+    usual_ms = min(state["usual_ms"], step_ms * _PACE_MESSAGES)
+    state["allowance_ms"] = min(state["allowance_ms"] + _PACE_FACTOR * usual_ms // _PACE_MESSAGES, step_ms)
+    state["usual_ms"] = usual_ms + min(max(rise_ms, 0), step_ms) - usual_ms // _PACE_MESSAGES
+
+
+@inline
+def _follow(state: Record, row: Record, median_ms: int) -> None:
+    state["allowance_ms"] -= median_ms - state["now_ms"]
+    state["now_ms"] = median_ms
+    if row["time_ms"] >= median_ms:
+        state["lead_ms"] = min(state["lead_ms"], 1000 * int(row["lead_s"]))
+
+
+@inline
+def _vote(state: Record, median_ms: int, step_ms: int, enough_votes: int) -> None:
+    """The median is further ahead than the clock may follow."""
+    if state["votes"] <= STAMPS // 2:
+        # The first medians of a new time are its lowest stamps.
+        state["first_ms"] = state["last_ms"] = median_ms
+    elif median_ms < state["last_ms"] - step_ms:
+        state["votes"] -= _VOTES_AGAINST
+        return
+    elif state["last_ms"] < median_ms <= state["last_ms"] + state["allowance_ms"]:
+        state["allowance_ms"] -= median_ms - state["last_ms"]
+        state["last_ms"] = median_ms
+    state["votes"] = min(state["votes"] + 1, enough_votes)
+
+
+@inline
+def _jump(state: Record, row: Record, step_ms: int) -> None:
+    """Stamps that have run away from Kafka's timestamps must wait until those have caught up."""
+    lead_ms = 1000 * int(row["lead_s"])
+    if row["time_ms"] - max(lead_ms - state["lead_ms"], 0) < state["first_ms"] - step_ms:
+        return
+    if state["now_ms"] == BEGINNING:
+        state["usual_ms"] = state["last_ms"] - state["first_ms"]
+    state["lead_ms"] = lead_ms if row["time_ms"] <= state["last_ms"] + step_ms else 0
+    state["now_ms"], state["votes"] = max(state["now_ms"], state["last_ms"]), 0
+
+
 @kernel
 def _advance(
-    state: tuple[int, ...],
+    states: Array,
     ring_ms: Array,
     rows: Array,
     messages: Array,
     rule: tuple[int, int, int],
     readings_ms: Array,
-) -> tuple[int, int, tuple[int, int, int], tuple[int, int, int]]:
-    """Returns the place of the ring's oldest stamp, the clock, and the fields of its `Jump` and `Pace`."""
-    now_ms, votes, first_ms, last_ms, usual_ms, allowance_ms, lead_ms = state
-    grace_ms, step_ms, enough_votes = rule
-    oldest, later, message = 0, _count_after(ring_ms, now_ms), -1
-    median_ms = _median_from(ring_ms, now_ms, later)[0]
-    usual_ms = min(usual_ms, step_ms * _PACE_MESSAGES)
+) -> int:
+    """Returns the place of the ring's oldest stamp."""
+    state, (grace_ms, step_ms, enough_votes) = states[0], rule
+    oldest, later, message = 0, _count_after(ring_ms, state["now_ms"]), -1
+    median_ms = _median_from(ring_ms, state["now_ms"], later)[0]
     for index in range(len(rows)):
-        row = rows[index]
-        if row["reason"]:
-            # A bad record's turn only decides which range counts it, so the median needs no confirming.
-            row["turn_ms"] = max(row["time_ms"], max(median_ms, now_ms) - grace_ms)
-            readings_ms[index] = now_ms
-            continue
-        if messages[index] != message:
+        row, now_ms = rows[index], state["now_ms"]
+        if not row["reason"] and messages[index] != message:
             message, before_ms = messages[index], max(median_ms, now_ms)
             later += (row["time_ms"] > now_ms) - (ring_ms[oldest] > now_ms)
             ring_ms[oldest] = row["time_ms"]
             oldest = oldest + 1 if oldest + 1 < STAMPS else 0
             median_ms, after_median = _median_from(ring_ms, now_ms, later)
-            allowance_ms = min(allowance_ms + _PACE_FACTOR * usual_ms // _PACE_MESSAGES, step_ms)
-            usual_ms += min(max(median_ms - before_ms, 0), step_ms) - usual_ms // _PACE_MESSAGES
-            own_lead_ms = 1000 * int(row["lead_s"])
-            if median_ms <= now_ms + allowance_ms:
-                allowance_ms -= median_ms - now_ms
-                lead_ms = min(lead_ms, own_lead_ms) if row["time_ms"] >= median_ms else lead_ms
-                now_ms, later = median_ms, after_median
+            _note_rise(state, median_ms - before_ms, step_ms)
+            if median_ms <= now_ms + state["allowance_ms"]:
+                _follow(state, row, median_ms)
+                later = after_median
                 # Stamps far behind the clock say nothing about whether its time goes on.
-                if votes and _count_after(ring_ms, now_ms - step_ms - 1) > STAMPS // 2:
-                    votes = max(votes - _VOTES_AGAINST, 0)
-            elif votes > STAMPS // 2 and median_ms < last_ms - step_ms:
-                votes -= _VOTES_AGAINST
+                if state["votes"] and _count_after(ring_ms, median_ms - step_ms - 1) > STAMPS // 2:
+                    state["votes"] = max(state["votes"] - _VOTES_AGAINST, 0)
             else:
-                # The first medians of a new time are its lowest stamps.
-                if votes <= STAMPS // 2:
-                    first_ms = last_ms = median_ms
-                elif last_ms < median_ms <= last_ms + allowance_ms:
-                    allowance_ms, last_ms = allowance_ms - (median_ms - last_ms), median_ms
-                votes = min(votes + 1, enough_votes)
-                # Stamps that have run away from Kafka's timestamps wait until those have caught up.
-                is_borne_out = row["time_ms"] - max(own_lead_ms - lead_ms, 0) >= first_ms - step_ms
-                if votes == enough_votes and median_ms - first_ms >= grace_ms and is_borne_out:
-                    if now_ms == BEGINNING:
-                        usual_ms = last_ms - first_ms
-                    lead_ms = own_lead_ms if row["time_ms"] <= last_ms + step_ms else 0
-                    now_ms, votes = max(now_ms, last_ms), 0
-                    later = _count_after(ring_ms, now_ms)
-        row["turn_ms"] = max(row["time_ms"], now_ms - grace_ms)
-        readings_ms[index] = now_ms
-    return oldest, now_ms, (votes, first_ms, last_ms), (usual_ms, allowance_ms, lead_ms)
+                _vote(state, median_ms, step_ms, enough_votes)
+                if state["votes"] == enough_votes and median_ms - state["first_ms"] >= grace_ms:
+                    _jump(state, row, step_ms)
+                    later = _count_after(ring_ms, state["now_ms"])
+        readings_ms[index] = state["now_ms"]
+        # A bad record's turn only decides which range counts it, so the median needs no confirming.
+        time_ms = max(median_ms, state["now_ms"]) if row["reason"] else state["now_ms"]
+        row["turn_ms"] = max(row["time_ms"], time_ms - grace_ms)
+    return oldest

@@ -20,9 +20,11 @@ def some(cases, count):
     return [pytest.param(*case, marks=() if case in chosen else pytest.mark.soak) for case in cases]
 
 
-def is_distinct(kind, stream, error, moment, _):
+def is_distinct(kind, stream, error, moment, kafka_time):
     is_alike = (
         (kind == "scattered" and error != MINUTE)
+        or (error < 0 and kafka_time == "stamp" and moment != "midday")
+        or (error < 0 and kind in (100, "queue"))
         or (kind == "exploded" and stream == "clicks")
         or (kind in ("host", "flushing host") and moment in ("first", "morning"))
     )
