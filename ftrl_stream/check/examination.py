@@ -12,7 +12,7 @@ from ftrl_stream.check.crosses import propose_crosses
 from ftrl_stream.check.fields import LEAST_OF_EACH_LABEL, check_fields
 from ftrl_stream.check.matching import SECTIONS, Side, check_delays, check_ids, label
 from ftrl_stream.check.names import check_names
-from ftrl_stream.check.streams import check_order, check_readable, check_times, compare_units
+from ftrl_stream.check.streams import check_order, check_readable, check_silence, check_times, compare_units
 from ftrl_stream.check.values import values_by_field
 from ftrl_stream.config import Settings, StreamSettings
 from ftrl_stream.errors import FtrlError, SettingsError
@@ -88,6 +88,7 @@ def _check_events(advice: Advice, impression_topic: Sampler, click_topic: Sample
     advice.add(Level.OK, f"The sample has {len(impressions):,} impressions and {len(clicks):,} clicks.")
     for section, side, rows in zip(SECTIONS, sides, (impressions, clicks), strict=True):
         check_order(advice, section, side.sample, rows)
+    check_silence(advice, _newest_ms(glimpse.rows(advice.settings.impressions)), clicks)
     check_delays(advice, sides, impressions, clicks)
     _check_features(advice, _labelled(advice.settings, sample, clicks, click_sample.span_ms(clicks)[0]))
 

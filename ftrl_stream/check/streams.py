@@ -14,6 +14,7 @@ from ftrl_stream.eventtime.clock import compare_with_kafka, largest_step_ms, lat
 from ftrl_stream.features.scanner import Scanner
 from ftrl_stream.formats.malformed import why_malformed
 from ftrl_stream.formats.time_patterns import patterns_for
+from ftrl_stream.join.outages import OUTAGE_CLICKS
 from ftrl_stream.reading.sampling import Sample
 
 TOLERATED = 0.001  # the share of records that may go wrong without a word
@@ -150,3 +151,15 @@ def check_order(advice: Advice, section: str, sample: Sample, rows: Array) -> No
         advice.change("join", "grace_ms", jitter_ms)
     if late > TOLERATED:
         advice.change("join", "lateness_ms", round_up_ms(worst_ms))
+
+
+def check_silence(advice: Advice, newest_impression_ms: int, clicks: Array) -> None:
+    """Warn if the clicks have stopped for longer than a window, and than their last 150 took."""
+    last_ms = np.sort(clicks["time_ms"])[-OUTAGE_CLICKS:]
+    silence_ms = newest_impression_ms - last_ms[-1]
+    if len(last_ms) == OUTAGE_CLICKS and silence_ms > max(advice.settings.join.window_ms, np.ptp(last_ms)):
+        advice.add(
+            Level.WARNING,
+            f"The clicks end {about(silence_ms)} before the impressions do.\n"
+            "Unless those clicks are still to come, the impressions since then are dropped as click_outage.",
+        )

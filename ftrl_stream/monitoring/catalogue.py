@@ -89,7 +89,9 @@ _JOIN = [
         (*_PARTITION, "state"),
     ),
     Entry("ftrl_window_seconds", "How long an impression waits by design: join.window plus join.grace."),
-    Entry("ftrl_delay_seconds", "How much longer the oldest waiting impression has waited; 0 if none waits."),
+    Entry(
+        "ftrl_delay_seconds", "How much longer the oldest unlabelled impression has waited; 0 if none waits."
+    ),
     Entry("ftrl_last_example_timestamp_seconds", "The event time of the last example learned."),
 ]
 

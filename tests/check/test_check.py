@@ -13,7 +13,7 @@ from ftrl_stream.cli import main
 from ftrl_stream.config.units import now_ms, parse_duration
 from ftrl_stream.simulation.fields import CROSSES
 from tests.commands import flags
-from tests.world import T0, traffic
+from tests.world import T0, before, traffic
 
 IMPRESSIONS, CLICKS = traffic(0, 3000, every_ms=1000, delay_ms=60_000)
 HOUR_MS = 3_600_000
@@ -203,6 +203,12 @@ def test_the_cause_of_misses_is_named(check, one_in, level):
     shouted = edited(CLICKS, impression_id=lambda event: event["impression_id"].upper())
     clicks = [(event, shouted[index])[index % one_in == 0] for index, event in enumerate(CLICKS)]
     assert "letter case" in check(clicks=clicks).says(level)
+
+
+@pytest.mark.parametrize(("minutes", "is_named"), [(9, False), (20, True)])
+def test_clicks_that_have_stopped_are_named(check, minutes, is_named):
+    checked = check(clicks=before(CLICKS, (50 - minutes) * 60_000))
+    assert ("The clicks end" in checked.says("warning")) == is_named
 
 
 def test_a_retention_shorter_than_the_window_is_named(check):
