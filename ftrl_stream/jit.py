@@ -23,9 +23,20 @@ _cache_setting = threading.Lock()
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
+    """A damaged file or a full disk costs the time to compile, and nothing else."""
+
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first load its whole compiler, and SciPy: half a second that cached code can spare.
-        return self._load_overload(signature, context)
+        try:
+            # numba would first load its whole compiler, and SciPy: half a second that cached code can spare.
+            return self._load_overload(signature, context)
+        except Exception:  # Unpickling may raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Function) -> Function:

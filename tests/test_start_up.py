@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import subprocess
 import sys
@@ -27,6 +28,27 @@ def test_commands_on_files_load_nothing_that_only_others_need(tmp_path, monkeypa
         loaded = set(re.findall(r"\| +(\w+)", run(*arguments).stderr))
         assert "numba" in loaded
         assert not loaded & {"confluent_kafka", "prometheus_client", "rich", "jinja2", "polars", "starlette"}
+
+
+@pytest.mark.parametrize("fault", ["empty index", "empty code", "cut code", "full disk"])
+def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, fault):
+    program = """
+import numpy as np, resource, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
+from ftrl_stream.join.duplicates import _move
+old, new = np.arange(16, dtype=np.uint64), np.zeros(16, np.uint64)
+_move(old, new, np.uint64(1))
+print(new.sum(), sum(_move.stats.cache_hits.values()))
+"""
+
+    def result_and_hits(file_bytes=-1):
+        command, cache = [sys.executable, "-c", program, str(file_bytes)], {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output(command, env=os.environ | cache, text=True).split()
+
+    assert result_and_hits(1000 if fault == "full disk" else -1) == ["105", "0"]
+    for path in tmp_path.rglob("*.nbi" if "index" in fault else "*.nbc"):
+        os.truncate(path, 500 if "cut" in fault else 0)
+    assert [result_and_hits(), result_and_hits()] == [["105", "0"], ["105", "1"]]
 
 
 def test_the_quick_exit_waits_for_threads_and_clean_ups_and_keeps_output_and_status():
