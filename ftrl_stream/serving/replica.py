@@ -1,6 +1,8 @@
 """Scores in the caller's process with the newest published model."""
 
+import os
 import threading
+import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -49,7 +51,7 @@ class Replica:
 
     Any number of threads may predict. A call uses one whole version, and waits up to `timeout_s`
     for the first. `client` holds librdkafka's settings, as `[kafka.client]` does. Make the replica
-    after any `fork`.
+    after any `fork`: in a child, one that was still following raises `FtrlError`.
     """
 
     def __init__(
@@ -145,6 +147,7 @@ class Replica:
 
     def close(self) -> None:
         """Stop following. The model that is loaded goes on answering."""
+        _following.discard(self)
         self._closed.set()
         self._settled.set()
         if self._thread:
@@ -179,6 +182,14 @@ class Replica:
         follower = SnapshotFollower(Cluster(settings.kafka), name)
         self._thread = threading.Thread(target=self._follow, args=[follower], name="replica", daemon=True)
         self._thread.start()
+        _following.add(self)
+
+    def _disown(self) -> None:
+        """A forked child has no copy of the thread, so it would serve the same model for ever."""
+        self._prepare(timeout_s=0)
+        self._why_unready = (
+            "This replica was made before a fork, and cannot follow here.\nMake it after the fork."
+        )
 
     def _follow(self, follower: SnapshotFollower) -> None:
         with closing(follower):
@@ -210,6 +221,18 @@ class Replica:
         self.wait_until_ready()
         assert self._loaded
         return self._loaded
+
+
+_following: weakref.WeakSet[Replica] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    while _following:
+        _following.pop()._disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 def _drain(queue: deque[Item]) -> list[Item]:

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -113,3 +114,28 @@ def test_a_replica_without_a_model_says_what_to_check(kafka):
         assert replica.version is replica.last_example_time is None
         with pytest.raises(FtrlError, match="model's name"):
             replica.predict_one({})
+
+
+@pytest.mark.parametrize(
+    ("closing", "said"), [("", "Make it after the fork."), ("replica.close()", "answered")]
+)
+def test_a_forked_child_never_serves_a_frozen_model_unawares(kafka, closing, said):
+    name = kafka.name("model")
+    program = f"""
+import os
+from ftrl_stream import FtrlError, Replica
+replica = Replica({kafka.address!r}, {name!r})
+replica.wait_until_ready()
+{closing}
+if child := os.fork():
+    os.waitpid(child, 0)
+try:
+    print(replica.predict_one({{}}) and "answered", flush=True)
+except FtrlError as error:
+    print(error, flush=True)
+os._exit(0)
+"""
+    with taken_seat(cluster_at(kafka.address), name) as seat:
+        next(versions_of(Trainer(), seat, 1))
+    lines = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).splitlines()
+    assert lines[-2:] == [said, "answered"]
