@@ -52,6 +52,7 @@ class Checkpoint(Struct):
     downsampled: int = 0
     place: Place | None = None  # none after labelled rows
     late_share: float = 0.0  # of the clicks, that the window misses and scoring makes up for
+    gate_marks: list[tuple[float, float, float, float]] = []  # the quality's sums after some recent batches
 
     def snapshot(self) -> Snapshot:
         weights = self.model.weights(self.settings)

@@ -14,6 +14,7 @@ def from_format_1(content: Map) -> Map:
     is_served = content["settings"].get("correct_late_clicks", False)
     return content | {
         "late_share": (content["late_share"] or 0.0) if is_served else 0.0,
+        "gate_marks": [],
         "place": content["place"] and _place(content["place"]),
     }
 

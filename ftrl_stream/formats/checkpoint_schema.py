@@ -211,6 +211,7 @@ class StoredCheckpoint(Stored):
     downsampled: Count
     place: StoredPlace | None
     late_share: Share
+    gate_marks: list[tuple[float, float, float, float]]
 
     def check(self) -> None:
         if self.model.slots.max(initial=0) > 2**self.spec.features.bits:

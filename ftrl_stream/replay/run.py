@@ -43,13 +43,9 @@ class _Trial:
     def __init__(self, variant: Variant, history: History, outputs: Outputs) -> None:
         self.variant, self.history = variant, history
         self.learner = learner = Learner(history.spec, variant.settings.model)
-        self.gate = gate = Gate(learner.quality.total())
         self.curve = Curve(negative_weight=1 / variant.settings.model.keep_negatives)
         self.tokens = TokenWatch()
         learner.observers.append(self.tokens)
-        quality = learner.quality
-        if outputs.publish:
-            learner.observers.append(lambda *_: gate.observe(quality.total()))
         if outputs.report:
             learner.observers.append(self.curve.add)
 
@@ -102,7 +98,7 @@ def replay(
                 page = _render_report(best, checkpoint, standings, epochs, meter.stop.is_set())
                 outputs.report.write_text(page, encoding="utf-8")
             if publish and not meter.stop.is_set():
-                publish(snapshot, best.gate)
+                publish(snapshot, best.learner.gate)
     return standings
 
 

@@ -1,6 +1,8 @@
 """Keeps a model that has clearly gone wrong away from the replicas."""
 
 from collections import deque
+from collections.abc import Iterable
+from itertools import starmap
 
 import numpy as np
 
@@ -22,9 +24,14 @@ HINTS = {
 class Gate:
     """Judges by recent examples alone, so it opens again by itself and forgets a model's youth."""
 
-    def __init__(self, total: Sums) -> None:
-        self._marks = deque([total])
+    def __init__(self, total: Sums, marks: Iterable[Iterable[float]] = ()) -> None:
+        """With the `marks` of an earlier gate, this one judges as that did."""
+        self._marks = deque(starmap(Sums, marks)) or deque([total])
         self._total = total
+
+    @property
+    def marks(self) -> list[Sums]:
+        return list(self._marks)
 
     def observe(self, total: Sums) -> None:
         """Call this after every batch, with the sums over all examples."""

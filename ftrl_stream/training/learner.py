@@ -10,6 +10,7 @@ from ftrl_stream.events import Array, Events
 from ftrl_stream.formats.checkpoint import Checkpoint, Place
 from ftrl_stream.model.ftrl import Ftrl
 from ftrl_stream.model.quality import Quality
+from ftrl_stream.training.gate import Gate
 
 # Making up for the clicks that the window misses at most doubles a probability.
 MOST_LATE_SHARE = 0.5
@@ -46,6 +47,7 @@ class Learner:
         self.quality = saved.quality if saved else Quality()
         self.downsampled = saved.downsampled if saved else 0
         self._field_means = saved.field_means if saved else {}
+        self.gate = Gate(self.quality.total(), saved.gate_marks if saved else ())
         self.observers: list[Observer] = []
 
     def learn(self, examples: Events) -> None:
@@ -56,6 +58,7 @@ class Learner:
             examples = kept
         probabilities = self.model.learn(examples)
         self.quality.add(examples, probabilities, negative_weight=1 / keep)
+        self.gate.observe(self.quality.total())
         for observe in self.observers:
             observe(examples, probabilities)
 
@@ -80,6 +83,7 @@ class Learner:
             self.downsampled,
             place,
             min(late_share or 0.0, MOST_LATE_SHARE) if self.settings.correct_late_clicks else 0.0,
+            [*self.gate.marks],
         )
 
     def summary(self, dropped: Drops) -> Summary:

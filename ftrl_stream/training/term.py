@@ -13,7 +13,6 @@ from ftrl_stream.kafka.election import Seat
 from ftrl_stream.monitoring.trainer_metrics import TrainerMetrics
 from ftrl_stream.reading.ahead import Aside
 from ftrl_stream.reading.topics import TopicFeeder
-from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.learner import Learner
 from ftrl_stream.training.publishing import Edition, Publisher
 from ftrl_stream.training.reporting import Reporter
@@ -57,7 +56,6 @@ class Term:
         self._traffic_log = TrafficLog(settings, feeder)
         # The learner is one step behind the join. Whatever reads its state must let it finish first.
         self._learning: Aside[None] = Aside("learner")
-        self._gate = Gate(learner.quality.total())
         self._publisher = Publisher(seat, settings, metrics.publishing)
         # The first checkpoint comes at once, so that no restart goes back to what this start has replaced.
         self._checkpoints = _Schedule(settings.checkpoints.every_ms)
@@ -120,7 +118,6 @@ class Term:
     def _learn(self, batches: list[Events]) -> None:
         for examples in batches:
             self._learner.learn(examples)
-            self._gate.observe(self._learner.quality.total())
 
     def _publish(self, now_s: float) -> None:
         join = self._feeder.join
@@ -137,4 +134,4 @@ class Term:
             # The publisher is free, so it has done with the last copy.
             state = self._learner.checkpoint(place, late_share, transient=True)
             offsets, recent = self._feeder.read_offsets(), self._feeder.intakes[0].recent
-            self._publisher.submit(Edition(state, recent, offsets, snapshot, self._gate.objection()))
+            self._publisher.submit(Edition(state, recent, offsets, snapshot, self._learner.gate.objection()))

@@ -9,7 +9,7 @@ from ftrl_stream.model.quality import Sums
 from ftrl_stream.monitoring.status import PublishingStatus
 from ftrl_stream.training.gate import Gate
 from ftrl_stream.training.publishing import Edition, Publisher
-from tests.world import replayed, traffic
+from tests.world import World, replayed, traffic
 
 
 def objections(*batches):
@@ -31,6 +31,17 @@ def test_the_gate_closes_on_a_bad_logloss_and_opens_again_by_itself():
 def test_a_young_model_is_held_back_only_until_its_first_positive():
     assert objections((0, 0.5), (10, 0.4), *[(10, 0.01)] * 30)[:3] == ["no_positive", None, None]
     assert objections((10, 0.5), *[(10, 0.01)] * 30)[-1] is None
+
+
+def test_a_restart_does_not_publish_what_the_gate_was_withholding():
+    world = World(model={"alpha": 100}, window="2s", grace="1s", snapshots__every="1s")
+    for topic, events in zip((world.impressions, world.clicks), traffic(0, 6000), strict=True):
+        topic.write(events)
+    world.finish(until_ms=30_000)
+    assert world.scrape()["ftrl_gate_closed", "high_logloss"] == 1
+    world.published.clear()
+    world.finish(until_ms=31_000)
+    assert world.published == []
 
 
 def test_weights_that_are_not_finite_are_withheld_and_a_full_snapshot_follows(caplog):
