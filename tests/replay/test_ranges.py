@@ -60,13 +60,14 @@ def test_a_middle_hour_of_a_day_reads_two_hours_at_most_and_labels_as_the_whole_
     assert hour == labels_of(site, tmp_path / "day")[11 * PER_HOUR : 12 * PER_HOUR]
 
 
-def test_a_trainer_goes_on_from_an_interrupted_replay_to_the_unbroken_model(site, monkeypatch):
+def test_a_trainer_goes_on_from_an_interrupted_replay_to_the_unbroken_model(site, monkeypatch, few_spare):
     site.produce(*traffic(0, 20_000))
     learn, model, end = Learner.learn, site.folder / "model", until(190_000)
+    unsent = [signal.SIGINT]
 
     def interrupting(self, examples):
-        if self.quality.examples < 2000 <= self.quality.examples + len(examples):
-            signal.raise_signal(signal.SIGINT)
+        if self.quality.examples >= 2000 and unsent:
+            signal.raise_signal(unsent.pop())
         learn(self, examples)
 
     monkeypatch.setattr(Learner, "learn", interrupting)
