@@ -1,6 +1,7 @@
 """Runs the kernels of `train` and `serve` once, which leaves them in numba's cache."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from ftrl_stream.config import Settings
 from ftrl_stream.events import Events
@@ -11,7 +12,8 @@ from ftrl_stream.serving.weight_table import WeightTable
 from ftrl_stream.simulation.demo import compile_kernels, demo_settings
 
 settings = demo_settings(Settings())
-compile_kernels(settings)
+# The demo measures no late clicks, and a trainer does.
+compile_kernels(replace(settings, join=replace(settings.join, horizon_ms=None)))
 
 # The demo ends before any model is frozen.
 frozen = WeightTable(Weights(np.empty(0, np.uint32), np.empty(0, np.float32)), bits=1)

@@ -76,7 +76,8 @@ def compile_kernels(settings: Settings) -> None:
     """Run a moment of traffic from the past, which needs no waiting, through every kernel of the demo."""
     with embedded_cluster() as cluster:
         create_topics(cluster, settings)
-        Demo(settings, cluster, duration_ms=200, start_ms=now_ms() - 60_000).run(lambda progress: None)
+        # So much traffic makes the table of IDs grow once.
+        Demo(settings, cluster, duration_ms=500, start_ms=now_ms() - 60_000).run(lambda progress: None)
 
 
 class Demo:

@@ -46,9 +46,9 @@ def test_the_images_trainer_compiles_nothing(site, tmp_path):
         "TMPDIR": str(tmp_path),
     }
     subprocess.run([DEPLOY / "image/install", folder], env=environment, check=True)
-    site.produce(*traffic(0, 3000))
+    site.produce(*traffic(0, 20_000, every_ms=1))
     settings = flags(site.settings | {"metrics.listen": "127.0.0.1:0", "metrics.slices": "site"})
-    command = [folder / "start", "train", *map(str, until(20_000)), *settings]
+    command = [folder / "start", "train", *map(str, until(15_000)), *settings]
     output = subprocess.check_output(command, env=environment | {"NUMBA_DEBUG_CACHE": "1"}, text=True)
     assert "data loaded" in output
-    assert "data saved" not in output
+    assert [line for line in output.splitlines() if "data saved" in line] == []
