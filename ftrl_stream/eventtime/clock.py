@@ -30,6 +30,7 @@ class Jump(NamedTuple):
     votes: int = 0
     first_ms: int = END
     last_ms: int = END  # rises only as a clock may, so that a second jump needs evidence of its own
+    new_lead_ms: int = 0  # how far its first stamps were ahead of Kafka's timestamps
 
 
 class Pace(NamedTuple):
@@ -81,7 +82,7 @@ class Clock(Struct, frozen=True):
         rule = (settings.grace_ms, largest_step_ms(settings), JUMP_VOTES)
         oldest = _advance(states, ring_ms, rows, messages, rule, readings_ms)
         stamps_ms, (now_ms, *rest) = np.concatenate([ring_ms[oldest:], ring_ms[:oldest]]), states[0].item()
-        return Clock(now_ms, stamps_ms, Jump(*rest[:3]), Pace(*rest[3:])), readings_ms
+        return Clock(now_ms, stamps_ms, Jump(*rest[:4]), Pace(*rest[4:])), readings_ms
 
 
 def largest_step_ms(settings: JoinSettings) -> int:
@@ -152,24 +153,43 @@ def _note_rise(state: Record, rise_ms: int, step_ms: int) -> None:
 
 
 @inline
+def _excess_ms(row: Record, lead_ms: int) -> int:
+    """How much further than `lead_ms` the row's stamp is ahead of Kafka's timestamp."""
+    return max(1000 * int(row["lead_s"]) - lead_ms, 0)
+
+
+@inline
+def _highest_ms(state: Record, row: Record, time_ms: int, lead_ms: int, step_ms: int) -> int:
+    """How far a time, whose stamps are `lead_ms` ahead of Kafka's timestamps, may rise with no evidence."""
+    excess_ms = _excess_ms(row, lead_ms)
+    # Kafka's timestamps are often a copy's, so they can only speak against a rise.
+    allowed_ms = row["time_ms"] - excess_ms + step_ms if excess_ms > step_ms else END
+    highest_ms: int = max(min(time_ms + state["allowance_ms"], allowed_ms), time_ms)
+    return highest_ms
+
+
+@inline
 def _follow(state: Record, row: Record, median_ms: int) -> None:
     state["allowance_ms"] -= median_ms - state["now_ms"]
     state["now_ms"] = median_ms
     if row["time_ms"] >= median_ms:
-        state["lead_ms"] = min(state["lead_ms"], 1000 * int(row["lead_s"]))
+        state["lead_ms"] = min(state["lead_ms"], _excess_ms(row, 0))
 
 
 @inline
-def _vote(state: Record, median_ms: int, step_ms: int, enough_votes: int) -> None:
+def _vote(state: Record, row: Record, median_ms: int, step_ms: int, enough_votes: int) -> None:
     """The median is further ahead than the clock may follow."""
+    last_ms = state["last_ms"]
     if state["votes"] <= STAMPS // 2:
         # The first medians of a new time are its lowest stamps.
         state["first_ms"] = state["last_ms"] = median_ms
-    elif median_ms < state["last_ms"] - step_ms:
+        if row["time_ms"] >= median_ms:
+            state["new_lead_ms"] = _excess_ms(row, 0)
+    elif median_ms < last_ms - step_ms:
         state["votes"] -= _VOTES_AGAINST
         return
-    elif state["last_ms"] < median_ms <= state["last_ms"] + state["allowance_ms"]:
-        state["allowance_ms"] -= median_ms - state["last_ms"]
+    elif last_ms < median_ms <= _highest_ms(state, row, last_ms, state["new_lead_ms"], step_ms):
+        state["allowance_ms"] -= median_ms - last_ms
         state["last_ms"] = median_ms
     state["votes"] = min(state["votes"] + 1, enough_votes)
 
@@ -177,13 +197,12 @@ def _vote(state: Record, median_ms: int, step_ms: int, enough_votes: int) -> Non
 @inline
 def _jump(state: Record, row: Record, step_ms: int) -> None:
     """Stamps that have run away from Kafka's timestamps must wait until those have caught up."""
-    lead_ms = 1000 * int(row["lead_s"])
-    if row["time_ms"] - max(lead_ms - state["lead_ms"], 0) < state["first_ms"] - step_ms:
+    if row["time_ms"] - _excess_ms(row, state["lead_ms"]) < state["first_ms"] - step_ms:
         return
     if state["now_ms"] == BEGINNING:
         state["usual_ms"] = state["last_ms"] - state["first_ms"]
-    state["lead_ms"] = lead_ms if row["time_ms"] <= state["last_ms"] + step_ms else 0
-    state["now_ms"], state["votes"] = max(state["now_ms"], state["last_ms"]), 0
+    state["now_ms"] = max(state["now_ms"], state["last_ms"])
+    state["lead_ms"], state["votes"] = state["new_lead_ms"], 0
 
 
 @kernel
@@ -208,14 +227,14 @@ def _advance(
             oldest = oldest + 1 if oldest + 1 < STAMPS else 0
             median_ms, after_median = _median_from(ring_ms, now_ms, later)
             _note_rise(state, median_ms - before_ms, step_ms)
-            if median_ms <= now_ms + state["allowance_ms"]:
+            if median_ms <= _highest_ms(state, row, now_ms, state["lead_ms"], step_ms):
                 _follow(state, row, median_ms)
                 later = after_median
                 # Stamps far behind the clock say nothing about whether its time goes on.
                 if state["votes"] and _count_after(ring_ms, median_ms - step_ms - 1) > STAMPS // 2:
                     state["votes"] = max(state["votes"] - _VOTES_AGAINST, 0)
             else:
-                _vote(state, median_ms, step_ms, enough_votes)
+                _vote(state, row, median_ms, step_ms, enough_votes)
                 if state["votes"] == enough_votes and median_ms - state["first_ms"] >= grace_ms:
                     _jump(state, row, step_ms)
                     later = _count_after(ring_ms, state["now_ms"])

@@ -48,7 +48,7 @@ def _place(place: Map) -> Map:
 
 def _partition(position: Map, has_pending: bool) -> Map:
     return position | {
-        "clock": position["clock"] | {"jump": (0, END, END), "pace": (END, END, END)},
+        "clock": position["clock"] | {"jump": (0, END, END, 0), "pace": (END, END, END)},
         "unlearned_offset": position["offset" if has_pending else "counted_offset"],
         "usual_rate": 0.0,
         "early": position["early"] and _without(position["early"], "message"),

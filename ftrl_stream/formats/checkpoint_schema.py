@@ -172,7 +172,7 @@ class StoredJoin(Stored):
 class StoredClock(Stored):
     now_ms: int
     stamps_ms: Int64s
-    jump: tuple[int, int, int]
+    jump: tuple[int, int, int, int]
     pace: tuple[int, int, int]
 
     def check(self) -> None:

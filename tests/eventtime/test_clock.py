@@ -59,6 +59,12 @@ def test_small_steps_are_followed_only_near_the_usual_pace(every_ms, is_followed
     assert (clock_after(STEADY, rising) > STEADY[-1] + 120_000) == is_followed
 
 
+@pytest.mark.parametrize(("lead_s", "is_followed"), [(0, True), (0.3, False)])
+def test_small_steps_away_from_kafkas_timestamps_are_not_followed(lead_s, is_followed):
+    rising, leads_s = STEADY[-1] + np.arange(1000) * 300, np.append(0 * STEADY, np.arange(1000) * lead_s)
+    assert (clock_after(STEADY, rising, leads_s=leads_s) > STEADY[-1] + 35_000) == is_followed
+
+
 def test_a_clock_catches_up_with_traffic_that_has_thinned_for_good():
     thin = STEADY[-1] + np.arange(2600) * 5000
     assert clock_after(STEADY, thin) == thin[-8]
@@ -71,6 +77,12 @@ def test_a_jump_away_from_kafkas_timestamps_waits_for_them(usual_lead_s, minutes
     later_ms = STEADY[-1] + 3_000_000 + np.arange(minutes * 600) * 100
     leads_s = np.repeat([usual_lead_s, 3000], [len(STEADY), len(later_ms)])
     assert (clock_after(STEADY, later_ms, leads_s=leads_s) > STEADY[-1]) == is_followed
+
+
+def test_a_clock_keeps_up_for_good_once_all_producers_have_moved_to_another_zone():
+    later_ms = STEADY[-1] + 3_000_000 + np.arange(55 * 600) * 100
+    leads_s = np.repeat([0, 3000], [len(STEADY), len(later_ms)])
+    assert clock_after(STEADY, later_ms, leads_s=leads_s) == later_ms[-8]
 
 
 def test_a_slow_minority_does_not_keep_a_jump_from_being_confirmed():

@@ -20,7 +20,7 @@ def some(cases, count):
     return [pytest.param(*case, marks=() if case in chosen else pytest.mark.soak) for case in cases]
 
 
-def is_distinct(kind, stream, error, moment, kafka_time):
+def is_worth_trying(kind, stream, error, moment, kafka_time):
     is_alike = (
         (kind == "scattered" and error != MINUTE)
         or (error < 0 and kafka_time == "stamp" and moment != "midday")
@@ -28,7 +28,9 @@ def is_distinct(kind, stream, error, moment, kafka_time):
         or (kind == "exploded" and stream == "clicks")
         or (kind in ("host", "flushing host") and moment in ("first", "morning"))
     )
-    return not is_alike
+    # Nothing in the log tells such a queue from traffic that has thinned out.
+    is_plausible = kind == "long queue" and kafka_time == "stamp"
+    return not (is_alike or is_plausible)
 
 
 CASES = itertools.product(KINDS, STREAMS, ERRORS, MOMENTS, ["true", "stamp"])
@@ -36,7 +38,7 @@ CASES = itertools.product(KINDS, STREAMS, ERRORS, MOMENTS, ["true", "stamp"])
 
 @pytest.mark.parametrize(
     ("kind", "stream", "error", "moment", "kafka_time"),
-    some((each for each in CASES if is_distinct(*each)), 16),
+    some((each for each in CASES if is_worth_trying(*each)), 16),
 )
 def test_wrong_stamps_cost_only_their_own_records(kind, stream, error, moment, kafka_time):
     traffic = faults.wrong_stamps(kind, stream, error, moment)
