@@ -231,6 +231,9 @@ def _judge(
         is_clear = row["label"] and _count_click(state, row["turn_ms"], delays_ms[index], window_ms)
         is_full = state["held_bytes"] > most_bytes
 
+        if is_full and state["opening_examples"] < 0 and state["clicks"] >= FEWEST_CLICKS:
+            state["opening_examples"] = 0  # The stamps are so coarse that no click's time has passed yet.
+            is_clear, is_full = True, False
         opening = state["opening_examples"]
         if opening > 0:
             is_in_vain = state["examples"] * OUTAGE_CLICKS > opening * FEWEST_CLICKS

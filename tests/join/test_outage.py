@@ -138,6 +138,15 @@ def test_nights_and_thin_traffic_are_no_outage():
     assert lost(joined(Traffic(night_at=START))) == lost(joined(Traffic(600, per_s=0.05))) == 0
 
 
+def test_hourly_stamps_are_no_outage_however_little_the_guard_can_hold(monkeypatch):
+    monkeypatch.setattr(outages, "HELD_BYTES", 3000 * Events.blank(1).own_bytes)
+    traffic = Traffic(180, per_s=5)
+    traffic.impressions["stamp"] = traffic.shown = traffic.shown // HOUR * HOUR
+    traffic.clicks["stamp"] = traffic.shown[traffic.clicks["name"]]
+    labels = joined(traffic)
+    assert (lost(labels), flipped(traffic, labels)) == (0, 0)
+
+
 def test_the_guard_can_be_turned_off():
     traffic = Traffic()
     missing = traffic.lose_clicks(START, START + 10 * MINUTE)
