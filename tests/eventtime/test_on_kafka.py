@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from ftrl_stream.formats.snapshot import load_model
 from tests.commands import until, wait_for
 from tests.eventtime import faults
 from tests.eventtime.faults import RESUMPTIONS, STREAMS
@@ -119,6 +120,18 @@ def test_served_probabilities_make_up_for_the_clicks_that_the_window_misses(site
     )
     print(f"served calibration {calibration:.3f}")
     assert calibration == pytest.approx(1, abs=0.03)
+
+
+@soak
+@pytest.mark.parametrize("minutes", [72, 85])
+def test_a_backlog_that_is_flushed_once_is_not_made_up_for_when_it_is_over(site_for, minutes):
+    traffic = Traffic(100, per_s=50)
+    traffic.hold_up("clicks", traffic.clicks["host"] < 3, 20 * MINUTE, 70 * MINUTE)
+    site = send(site_for(traffic), traffic)
+    site.train(*until(minutes * MINUTE))
+    site.run("snapshots", "export", path := site.folder / "snapshot")
+    print(f"late share {load_model(path).late_share:.4f}")
+    assert load_model(path).late_share < 0.03
 
 
 def run_live(site, traffic, end, speed, **settings):
