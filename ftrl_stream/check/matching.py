@@ -129,12 +129,14 @@ def _candidates(side: Side, stream: StreamSettings) -> dict[str, Array]:
 
 
 def check_delays(advice: Advice, sides: tuple[Side, Side], impressions: Array, clicks: Array) -> None:
-    firsts, where = np.unique(impressions["id_hash"], return_index=True)
+    # Of an impression that was sent twice, the earlier copy counts.
+    by_time = impressions.take(impressions["time_ms"].argsort(kind="stable"))
+    firsts, where = np.unique(by_time["id_hash"], return_index=True)
     places = np.minimum(firsts.searchsorted(clicks["id_hash"]), len(firsts) - 1)
     found = firsts[places] == clicks["id_hash"]
     if not found.any():
         raise Stuck("No click with a time has the ID of an impression with a time.")
-    shown_ms = impressions["time_ms"][where[places[found]]]
+    shown_ms = by_time["time_ms"][where[places[found]]]
     delays_ms = clicks["time_ms"][found] - shown_ms
     _check_direction(advice, delays_ms, len(sides[1].fields) >= len(sides[0].fields))
 
